@@ -1,0 +1,1 @@
+"""Networks, methods, and the engine and loop that train them."""

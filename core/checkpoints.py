@@ -1,0 +1,70 @@
+"""A run's checkpoints: one file each, committed by its rename."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from torch import Tensor
+
+from unstyle.core.errors import InputError, TrainingError
+from unstyle.core.tensor_files import read_tensors, write_tensors
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """How far a run has come, over all the processes that have worked on it."""
+
+    step: int = 0
+    timed_steps: int = 0
+    timed_seconds: float = 0.0
+    best_step: int | None = None
+    best_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    tensors: Mapping[str, Tensor]
+
+
+def checkpoint_paths(folder: Path) -> list[Path]:
+    """Committed checkpoints, oldest first."""
+    return sorted(folder.glob("step-*.safetensors"))
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
+    """Commit a checkpoint, then delete all but the newest `keep`."""
+    path = folder / f"step-{checkpoint.progress.step:09}.safetensors"
+    try:
+        folder.mkdir(exist_ok=True)
+        for abandoned in folder.glob(".*.partial"):
+            abandoned.unlink()
+        write_tensors(path, checkpoint.tensors, asdict(checkpoint.progress))
+    except OSError as error:
+        raise TrainingError(
+            f"cannot write {path}: {error.strerror}; put that right and repeat the command"
+        ) from error
+    # Any later file is a damaged one that this run resumed from behind.
+    kept = [other for other in checkpoint_paths(folder) if other <= path][-keep:]
+    for other in checkpoint_paths(folder):
+        if other not in kept:
+            other.unlink()
+
+
+def load_newest_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that opens, or None if the run has written none."""
+    paths = checkpoint_paths(folder)
+    for path in reversed(paths):
+        try:
+            tensors, facts = read_tensors(path)
+        except SafetensorError:
+            log.warning("Passing over %s, which is damaged", path)
+        else:
+            return Checkpoint(Progress(**facts), tensors)
+    if paths:
+        raise InputError(f"every checkpoint in {folder} is damaged; delete them to start again")
+    return None

@@ -1,0 +1,139 @@
+"""The engine runs a method's phases: precision, layout, gradients and optimizers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unstyle.core.engine.gradients import phase_gradients
+from unstyle.core.engine.updater import Updater
+from unstyle.core.engine.zero import ZeroUpdater
+from unstyle.core.method import Batch, Compilable, Method
+from unstyle.core.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the mathematics is carried out."""
+
+    device: torch.device
+    zero_stage: int | None = None  # None: one process, with nothing to shard or to average
+    bf16: bool = False
+    compile: bool = False
+
+
+class Engine:
+    """Takes a method through `steps` steps, from the start or from an earlier engine's `state`."""
+
+    def __init__(
+        self,
+        method: Method,
+        execution: Execution,
+        ranks: Ranks,
+        *,
+        steps: int,
+        seed: int,
+        state: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.method = method.to(execution.device).train()
+        self.execution = execution
+        self.ranks = ranks
+        self.steps = steps
+        self.seed = seed
+        if state is not None:
+            self._load_method(state)  # before ZeRO takes its own copy of the weights
+        if execution.zero_stage is None:
+            # ZeRO needs contiguous weights; there, the images alone carry the layout.
+            method.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if execution.compile:
+            _compile(method)
+
+        self.groups = method.groups()
+        names = {parameter: name for name, parameter in method.named_parameters()}
+        self.updaters = {
+            name: Updater(group, names)
+            if execution.zero_stage is None
+            else ZeroUpdater(group, names, execution.zero_stage)
+            for name, group in self.groups.items()
+        }
+        for name, updater in self.updaters.items():
+            updater.load_state(section(state or {}, f"optimizer/{name}"))
+
+    def step(self, batches: Mapping[str, Batch], step: int) -> dict[str, Tensor]:
+        """Take `step` (from 1). Returns this rank's `loss/TERM` and `gradient_norm/GROUP`."""
+        entropy = np.random.SeedSequence([self.seed, step, self.ranks.rank])
+        torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
+        rates = self.rates(step)
+        readings = {}
+        phases = self.method.phases(batches, step)
+        while True:
+            with torch.autocast(self.execution.device.type, torch.bfloat16, self.execution.bf16):
+                phase = next(phases, None)
+            if phase is None:
+                return readings
+            for name, term in phase.terms.items():
+                readings[f"loss/{name}"] = term.loss.detach().float()
+            for name, gradients in phase_gradients(phase, self.groups, self.ranks).items():
+                readings[f"gradient_norm/{name}"] = nn.utils.get_total_norm(gradients)
+                self.updaters[name].update(gradients, rates[name])
+
+    def rates(self, step: int) -> dict[str, float]:
+        progress = (step - 1) / self.steps
+        return {name: group.optimizer.rate(progress) for name, group in self.groups.items()}
+
+    def deployed_weights(self) -> dict[str, Tensor]:
+        """A copy of the deployed model's tensors, with statistics averaged over the ranks."""
+        deployed = self.method.deployed()
+        statistics = {name: b for name, b in deployed.named_buffers() if b.is_floating_point()}
+        agreed = dict(zip(statistics, self.ranks.mean(list(statistics.values())), strict=True))
+        return {name: _copy(agreed.get(name, t)) for name, t in deployed.state_dict().items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """All that resuming needs, as whole tensors; empty on every rank but the first."""
+        state = {f"parameters/{name}": p for name, p in self.method.named_parameters()}
+        tensors: dict[str, Tensor] = dict(state)
+        for group, updater in self.updaters.items():
+            tensors |= {f"optimizer/{group}/{key}": t for key, t in updater.state().items()}
+        # BatchNorm's statistics differ between ranks, and an exact resume needs each rank's own.
+        buffers = self.ranks.gather({name: _copy(b) for name, b in self.method.named_buffers()})
+        if not self.ranks.is_first:
+            return {}
+        tensors |= {f"buffers/{n}": torch.stack([own[n] for own in buffers]) for n in buffers[0]}
+        return {name: _copy(tensor) for name, tensor in tensors.items()}
+
+    def close(self) -> None:
+        for updater in self.updaters.values():
+            updater.close()
+
+    @torch.no_grad()
+    def _load_method(self, state: Mapping[str, Tensor]) -> None:
+        for name, parameter in self.method.named_parameters():
+            parameter.copy_(state[f"parameters/{name}"])
+        for name, buffer in self.method.named_buffers():
+            by_rank = state[f"buffers/{name}"]
+            if len(by_rank) == self.ranks.count:
+                buffer.copy_(by_rank[self.ranks.rank])
+            else:
+                buffer.copy_(by_rank.mean(0) if by_rank.is_floating_point() else by_rank[0])
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors named `prefix/...`, without the prefix."""
+    prefix += "/"
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+
+def _compile(method: Method) -> None:
+    modules = [module for module in method.modules() if isinstance(module, Compilable)]
+    # Several terms run backward through one graph, so no pass may overwrite its activations.
+    torch._functorch.config.donated_buffer = False
+    # Modules of one class share a function, and each counts as a recompilation of it.
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
+    for module in modules:
+        module.compile(dynamic=False)

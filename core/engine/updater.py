@@ -1,0 +1,78 @@
+"""Stepping one group of parameters in one process."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from unstyle.core.engine.gradients import Carrier
+from unstyle.core.method import Group
+
+
+class Updater:
+    """A group's optimizer. Its state goes in and out as whole tensors, however it is held."""
+
+    def __init__(self, group: Group, names: Mapping[nn.Parameter, str]) -> None:
+        self.parameters = list(group.parameters)
+        self.names = [names[parameter] for parameter in self.parameters]
+        options = group.optimizer
+        self.optimizer: torch.optim.Optimizer
+        if options.name == "sgd":
+            self.optimizer = torch.optim.SGD(
+                self.parameters,
+                momentum=options.momentum,
+                weight_decay=options.weight_decay,
+                fused=True,
+            )
+        else:
+            self.optimizer = torch.optim.Adam(
+                self.parameters,
+                betas=(options.momentum, options.beta2),
+                weight_decay=options.weight_decay,
+                fused=True,
+            )
+
+    def update(self, gradients: list[Tensor], rate: float) -> None:
+        """Take one step. This empties `gradients`."""
+        for part in self.optimizer.param_groups:
+            part["lr"] = rate
+        self._step(Carrier.apply(gradients, *self.parameters))
+
+    def state(self) -> dict[str, Tensor]:
+        """Moments as `KEY/PARAMETER`, and Adam's count of updates as `step`."""
+        state = {}
+        for key, value in next(iter(self.optimizer.state.values()), {}).items():
+            if key == "step":
+                state[key] = value
+            elif value is not None:
+                for name, parameter in zip(self.names, self.parameters, strict=True):
+                    state[f"{key}/{name}"] = self._get_moment(parameter, key)
+        return state
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        if not state:
+            return
+        # Optimizers make their state on the first step. At a rate of zero, that moves nothing.
+        self.update([torch.zeros_like(parameter) for parameter in self.parameters], rate=0.0)
+        parameters = dict(zip(self.names, self.parameters, strict=True))
+        for entry, value in state.items():
+            key, _, name = entry.partition("/")
+            if key == "step":
+                for held in self.optimizer.state.values():
+                    held[key].copy_(value)
+            else:
+                self._set_moment(parameters[name], key, value.to(parameters[name].device))
+
+    def close(self) -> None:
+        """Release whatever ties the parameters to this updater."""
+
+    def _step(self, carrier: Tensor) -> None:
+        carrier.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _get_moment(self, parameter: nn.Parameter, key: str) -> Tensor:
+        return self.optimizer.state[parameter][key]
+
+    def _set_moment(self, parameter: nn.Parameter, key: str, value: Tensor) -> None:
+        self.optimizer.state[parameter][key].copy_(value)

@@ -1,0 +1,155 @@
+"""The training loop, the same for every method."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from unstyle.core.checkpoints import Checkpoint, Progress, save_checkpoint
+from unstyle.core.engine import Engine, section
+from unstyle.core.errors import TrainingError
+from unstyle.core.events import Observer
+from unstyle.core.method import Batch
+
+# A process's first steps allocate memory, choose kernels and compile, so they are not timed.
+WARM_UP_STEPS = 2
+
+Weights = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    log_every: int
+    validate_every: int | None
+    select_best: bool
+    checkpoint_every: int
+    keep_checkpoints: int
+
+
+class Loop:
+    """Runs an engine to its last step, or until asked to stop.
+
+    `validate` gives the accuracy of deployed weights on each source. The loop never scores the
+    target, which therefore cannot influence the model that it selects.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        schedule: Schedule,
+        checkpoints: Path,
+        resumed: Checkpoint | None,
+        validate: Callable[[Weights], Mapping[str, float]],
+        observers: Sequence[Observer],
+    ) -> None:
+        self.engine = engine
+        self.schedule = schedule
+        self.checkpoints = checkpoints
+        self.validate = validate
+        self.observers = observers
+        self.progress = resumed.progress if resumed else Progress()
+        self._best: Weights = section(resumed.tensors, "best") if resumed else {}
+        self._unchecked: list[dict[str, Tensor]] = []
+
+    def run(self, batches: Iterator[Mapping[str, Batch]], stop: Callable[[], bool]) -> bool:
+        """Train on `batches`, which begin at the next step. Returns whether the run is complete."""
+        schedule, last = self.schedule, self.engine.steps
+        warm = min(self.progress.step + WARM_UP_STEPS, last - 1)
+        started = time.perf_counter()
+        while self.progress.step < last:
+            step = self.progress.step = self.progress.step + 1
+            self._unchecked.append(self.engine.step(next(batches), step))
+            for observer in self.observers:
+                observer.stepped(step)
+
+            stopping = self.engine.ranks.any(stop())
+            validating = step == last or _due(step, schedule.validate_every)
+            logging = validating or _due(step, schedule.log_every)
+            saving = step == last or stopping or _due(step, schedule.checkpoint_every)
+            if not (logging or saving or step == warm):
+                continue  # only the steps that go on from here wait for the device
+
+            count = len(self._unchecked)
+            record = self._checked_readings()
+            seconds = time.perf_counter() - started
+            if step > warm:
+                self.progress.timed_steps += count
+                self.progress.timed_seconds += seconds
+            if validating:
+                record |= self._validate()
+            if logging:
+                self._log(record, count * schedule.batch_size / seconds)
+            if saving:
+                self._save()
+            if stopping:
+                return False
+            started = time.perf_counter()
+        return True
+
+    def selected(self) -> tuple[int, Weights]:
+        """The step and the weights of the model to report."""
+        if self.progress.best_step is None:
+            return self.progress.step, self.engine.deployed_weights()
+        return self.progress.best_step, self._best
+
+    def images_per_second(self) -> float:
+        return self.progress.timed_steps * self.schedule.batch_size / self.progress.timed_seconds
+
+    def _checked_readings(self) -> dict[str, float]:
+        """The newest step's readings, once all since the last check are known to be finite."""
+        first = self.progress.step - len(self._unchecked) + 1
+        keys = [(step, name) for step, own in enumerate(self._unchecked, first) for name in own]
+        values = torch.stack([value for own in self._unchecked for value in own.values()])
+        self._unchecked.clear()
+        [values] = self.engine.ranks.mean([values])
+        for (step, name), finite in zip(keys, values.isfinite().tolist(), strict=True):
+            if not finite:
+                raise _diverged(name, step)
+        readings = zip(keys, values.tolist(), strict=True)
+        return {name: value for (step, name), value in readings if step == self.progress.step}
+
+    def _validate(self) -> dict[str, float]:
+        weights = self.engine.deployed_weights()
+        by_domain = self.validate(weights)
+        accuracy = fmean(by_domain.values())
+        best = self.progress.best_accuracy
+        if self.schedule.select_best and (best is None or accuracy > best):
+            self.progress.best_step, self.progress.best_accuracy = self.progress.step, accuracy
+            self._best = weights
+        return {"validation_accuracy": accuracy} | {
+            f"validation_accuracy/{domain}": value for domain, value in by_domain.items()
+        }
+
+    def _log(self, readings: Mapping[str, float], images_per_second: float) -> None:
+        step = self.progress.step
+        rates = {f"lr/{group}": rate for group, rate in self.engine.rates(step).items()}
+        record = {"step": step, **readings, **rates, "images_per_second": images_per_second}
+        for observer in self.observers:
+            observer.recorded(record)
+
+    def _save(self) -> None:
+        tensors = self.engine.state()
+        if not self.engine.ranks.is_first:
+            return
+        for name, tensor in tensors.items():
+            if not tensor.isfinite().all():
+                raise _diverged(name, self.progress.step)
+        tensors |= {f"best/{name}": tensor for name, tensor in self._best.items()}
+        checkpoint = Checkpoint(self.progress, tensors)
+        save_checkpoint(self.checkpoints, checkpoint, self.schedule.keep_checkpoints)
+
+
+def _due(step: int, every: int | None) -> bool:
+    return every is not None and step % every == 0
+
+
+def _diverged(name: str, step: int) -> TrainingError:
+    return TrainingError(
+        f"{name} is not finite at step {step}; earlier checkpoints are kept; "
+        "lower optimizer.lr or the term's weight, in a new run folder"
+    )

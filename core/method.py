@@ -1,0 +1,99 @@
+"""The contract between a method, which holds the mathematics, and everything else.
+
+A method never steps an optimizer or writes `.grad`, and knows nothing of ranks, precision or files.
+Its state lives in parameters and buffers, its schedules are functions of the step, and torch's
+random generator is seeded before each step, so it needs no code to resume.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from unstyle.core.options import OptimizerOptions, Options
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a method is built for."""
+
+    classes: int
+    backbone: str
+    pretrained: Mapping[str, Tensor] | None  # the backbone's weights; None draws them at random
+    dropout: float
+    optimizer: OptimizerOptions
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A supply of images, balanced across its domains. The target's come without labels."""
+
+    domains: Literal["sources", "target"] = "sources"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a stream for one step."""
+
+    images: Tensor  # [N, 3, H, W], normalized
+    labels: Tensor | None  # [N]
+    domains: Tensor  # [N], positions among the stream's domains
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that one optimizer steps. No parameter is in two groups."""
+
+    parameters: Sequence[nn.Parameter]
+    optimizer: OptimizerOptions
+
+
+@dataclass(frozen=True)
+class Term:
+    """A named part of a loss: a weighted scalar, averaged over this rank's batch."""
+
+    loss: Tensor
+    only: Sequence[str] | None = None  # the groups that it trains, if not all of the phase's
+    clip: float | None = None  # the largest norm of its gradient, after averaging over ranks
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One update: the gradients of `terms`, all taken at the same weights, step `groups`."""
+
+    groups: Sequence[str]
+    terms: Mapping[str, Term]
+
+
+class Compilable(nn.Module):
+    """A module of fixed shapes and no randomness, which the engine may hand to torch.compile."""
+
+
+class Method(nn.Module, ABC):
+    """A way to train. `Settings` describes the `method.*` keys, and an instance is passed in."""
+
+    Settings: ClassVar[type[Options]] = Options
+    streams: ClassVar[Mapping[str, Stream]] = {"source": Stream()}
+
+    def __init__(self, task: Task, settings: Any) -> None:
+        super().__init__()
+        self.task = task
+        self.settings = settings
+
+    @abstractmethod
+    def groups(self) -> Mapping[str, Group]:
+        """The trained parameters, by group."""
+
+    @abstractmethod
+    def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
+        """Yield the updates of `step` (from 1), given a batch of each stream.
+
+        Each phase is applied before the generator goes on, so later phases see the new weights.
+        They may reuse earlier tensors, with the graphs that no earlier term has run through.
+        """
+
+    @abstractmethod
+    def deployed(self) -> nn.Module:
+        """The trained model without its training aids. It shares the method's parameters."""

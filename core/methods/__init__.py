@@ -1,0 +1,23 @@
+"""The methods by name. Other packages add theirs under the entry point group `unstyle.methods`."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING
+
+from unstyle.core.errors import unknown
+
+if TYPE_CHECKING:
+    from unstyle.core.method import Method
+
+_GROUP = "unstyle.methods"
+_BUILT_IN = {
+    "erm": "unstyle.core.methods.erm:ERM",
+    "sagnet": "unstyle.core.methods.sagnet:SagNet",
+}
+
+
+def find_method(name: str) -> "type[Method]":
+    known = {point.name: point for point in entry_points(group=_GROUP)}
+    known |= {key: EntryPoint(key, target, _GROUP) for key, target in _BUILT_IN.items()}
+    if name not in known:
+        raise unknown("method", name, sorted(known))
+    return known[name].load()

@@ -1,0 +1,33 @@
+"""Empirical risk minimization: cross-entropy on the pooled sources. The papers call it DeepAll."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch.nn.functional as F
+from torch import nn
+
+from unstyle.core.method import Batch, Group, Method, Phase, Task, Term
+from unstyle.core.networks.classifier import Classifier
+
+
+class ERM(Method):
+    def __init__(self, task: Task, settings: Any) -> None:
+        super().__init__(task, settings)
+        self.network = self.build_network()
+        self._groups = self.network.groups()
+
+    def build_network(self) -> Classifier:
+        return Classifier(self.task)
+
+    def groups(self) -> Mapping[str, Group]:
+        return self._groups
+
+    def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
+        source = batches["source"]
+        assert source.labels is not None
+        output = self.network(source)
+        classification = Term(F.cross_entropy(output.logits, source.labels))
+        yield Phase(list(self._groups), {"classification": classification, **output.terms})
+
+    def deployed(self) -> nn.Module:
+        return self.network.deployed()

@@ -1,0 +1,57 @@
+"""A trained classifier, with all that is needed to use it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from unstyle.core.errors import InputError
+from unstyle.core.networks.backbones import trained_backbone
+from unstyle.core.preprocessing import Preprocessing
+from unstyle.core.tensor_files import read_tensors, write_tensors
+
+
+@dataclass(frozen=True)
+class Model:
+    backbone: str
+    classes: list[str]
+    preprocessing: Preprocessing
+    weights: Mapping[str, Tensor]
+
+    def card(self) -> dict[str, Any]:
+        """What the weights do not say, as JSON values."""
+        return {
+            "backbone": self.backbone,
+            "classes": self.classes,
+            "preprocessing": asdict(self.preprocessing),
+        }
+
+    def network(self) -> nn.Module:
+        """torchvision's module on the CPU, ready to predict."""
+        return trained_backbone(self.backbone, len(self.classes), self.weights)
+
+    def predictor(self, device: torch.device) -> nn.Module:
+        """The same function, faster: BatchNorm folded into the convolutions, channels last."""
+        from torch.fx.experimental.optimization import fuse
+
+        network = fuse(self.network(), inplace=True)
+        return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def save(self, path: Path) -> None:
+        write_tensors(path, self.weights, self.card())
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            weights, card = read_tensors(path)
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged or not a model; copy it again") from error
+        if "backbone" not in card:
+            raise InputError(f"{path} is a checkpoint; give the folder of a finished run")
+        return cls(
+            card["backbone"], card["classes"], Preprocessing(**card["preprocessing"]), weights
+        )

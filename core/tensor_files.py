@@ -1,0 +1,34 @@
+"""Versioned safetensors files. They hold tensors and JSON, so loading one runs no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from unstyle.core.errors import InputError
+from unstyle.core.files import atomic
+
+FORMAT_VERSION = 1
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+    # One metadata key keeps the bytes reproducible: safetensors writes several in random order.
+    metadata = {"unstyle": json.dumps({"format_version": FORMAT_VERSION, **facts})}
+    with atomic(path) as partial:
+        partial.write_bytes(save(dict(tensors), metadata))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and facts of a file. A damaged one raises `SafetensorError`."""
+    with safe_open(path, framework="pt") as file:
+        facts = json.loads((file.metadata() or {}).get("unstyle", "{}"))
+        version = facts.pop("format_version", None)
+        if version is None:
+            raise InputError(f"{path} was not written by unstyle; give a run folder or its export")
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} is in the newer format {version}; upgrade unstyle")
+        return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118

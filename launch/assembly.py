@@ -1,0 +1,89 @@
+"""Building one rank's engine and loader from a job."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from unstyle.core.devices import choose_device, has_bf16, tune_process
+from unstyle.core.engine import Engine, Execution
+from unstyle.core.method import Batch, Task
+from unstyle.core.methods import find_method
+from unstyle.core.networks.weights import read_weights
+from unstyle.core.ranks import Ranks
+from unstyle.launch.job import Job
+from unstyle.shards.dataset import ShardSet
+from unstyle.shards.decoders import open_decoder
+from unstyle.shards.loader import Loader, Supply
+from unstyle.shards.splits import source_rows
+
+# Compiling takes a minute or two. It gains nothing on a CPU, where convolutions are the cost.
+_IMAGES_WORTH_COMPILING = 5_000_000  # for each GPU
+
+
+class Assembly:
+    """The parts of a rank, new or holding an earlier engine's `state`. Close it after use."""
+
+    def __init__(self, job: Job, ranks: Ranks, state: Mapping[str, Tensor] | None = None) -> None:
+        self.job = job
+        settings = job.settings
+        execution = plan_execution(job)
+        tune_process(execution.device)
+        data = ShardSet(job.data)
+        self.loader = Loader(
+            data,
+            open_decoder(settings.decoder, execution.device),
+            settings.preprocessing,
+            cache_bytes=_cache_bytes(job, execution.device),
+            rank=ranks.rank,
+            ranks=ranks.count,
+        )
+
+        torch.manual_seed(settings.seed)
+        task = Task(
+            classes=len(data.manifest.classes),
+            backbone=settings.backbone,
+            pretrained=read_weights(job.pretrained, settings.backbone) if job.pretrained else None,
+            dropout=settings.dropout,
+            optimizer=settings.optimizer,
+        )
+        method = find_method(job.method)(task, settings.method)
+        self.engine = Engine(
+            method, execution, ranks, steps=settings.steps, seed=settings.seed, state=state
+        )
+
+    def batches(self, after_step: int = 0) -> Iterator[dict[str, Batch]]:
+        job, data, settings = self.job, self.loader.data, self.job.settings
+        training = [source_rows(data, name, settings.validation)[0] for name in job.sources]
+        supplies = {
+            name: Supply(training, settings.batch_size)
+            if stream.domains == "sources"
+            else Supply([data.rows(job.target)], settings.batch_size, labelled=False)
+            for name, stream in self.engine.method.streams.items()
+        }
+        steps = range(after_step + 1, settings.steps + 1)
+        return self.loader.training_batches(supplies, settings.augment, settings.seed, steps)
+
+    def close(self) -> None:
+        self.loader.close()
+        self.engine.close()
+
+
+def plan_execution(job: Job) -> Execution:
+    """Settle the settings that were left to the machine."""
+    settings = job.settings
+    device = choose_device(settings.device)
+    long = settings.steps * settings.batch_size >= _IMAGES_WORTH_COMPILING * job.workers
+    return Execution(
+        device,
+        zero_stage=2 if settings.zero_stage is None and job.workers > 1 else settings.zero_stage,
+        bf16=has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16",
+        compile=device.type == "cuda" and long if settings.compile is None else settings.compile,
+    )
+
+
+def _cache_bytes(job: Job, device: torch.device) -> int:
+    wanted = int(job.settings.cache_gb * 1e9)
+    if device.type == "cuda":
+        return min(wanted, torch.cuda.mem_get_info(device)[0] // 4)
+    return wanted // job.workers  # they share the machine's memory

@@ -1,0 +1,19 @@
+"""A checked request to train: everything that a worker needs to know."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from unstyle.launch.run_folder import RunFolder
+from unstyle.launch.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    method: str
+    settings: Settings
+    data: Path
+    sources: list[str]
+    target: str
+    run: RunFolder
+    workers: int = 1
+    pretrained: Path | None = None

@@ -1,0 +1,116 @@
+"""Resolving settings from their layers: the protocol, then a file, then single keys."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from unstyle.core.errors import InputError, first_line, unknown
+from unstyle.core.methods import find_method
+from unstyle.core.options import Options
+from unstyle.launch.protocols import PROTOCOLS
+from unstyle.launch.settings import Settings
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+MAX_FILE_BYTES = 2**16
+_MAX_DEPTH = 3
+_MAX_KEYS = 1000  # YAML's aliases let a small file spell out billions
+
+
+def resolve_settings(
+    method: str, protocol: str, file: Path | None, overrides: Mapping[str, Any]
+) -> Settings:
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+    given = PROTOCOLS[protocol] | (_read_file(file) if file else {}) | flatten(overrides)
+    of_method = {key: given.pop(key) for key in list(given) if key.startswith("method.")}
+    # Finding the method imports torch, so a mistake among the other keys is reported first.
+    settings = _validate(Settings, given)
+    if settings.select == "best" and settings.validate_every is None:
+        raise InputError("select=best has only the last step to choose from; set validate_every")
+    return replace(settings, method=_validate(find_method(method).Settings, of_method, "method."))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str | None]:
+    """Read `KEY=VALUE` words. Each value stays text until its setting's type is known."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"{assignment!r} is not a setting; write KEY=VALUE, without spaces")
+        values[key] = None if value.lower() in ("null", "none") else value
+    return values
+
+
+def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings under dotted keys, whether they came nested or dotted."""
+    flat = {}
+    for key, value in _leaves(nested, ""):
+        if key in flat:
+            raise InputError(f"the setting {key} is given twice; remove one")
+        if len(flat) == _MAX_KEYS:
+            raise InputError(f"more than {_MAX_KEYS} settings are given; see docs/settings.md")
+        flat[key] = value
+    return flat
+
+
+def _leaves(nested: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in nested.items():
+        if isinstance(value, Mapping) and prefix.count(".") < _MAX_DEPTH:
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 10} KiB; give a file of settings")
+        content = YAML(typ="safe", pure=True).load(text)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML") from error
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {first_line(error)}; save it as YAML in UTF-8") from error
+    if not isinstance(content, dict | None):
+        raise InputError(f"{path} holds no settings; write a line `KEY: VALUE` for each")
+    return content or {}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    content = read_yaml(path)
+    is_run_config = "format_version" in content
+    return flatten(content.get("settings", content) if is_run_config else content)
+
+
+def _validate(kind: type[OptionsT], given: Mapping[str, Any], prefix: str = "") -> OptionsT:
+    known = [prefix + key for key in flatten(asdict(kind()))]
+    nested: dict[str, Any] = {}
+    for key, value in given.items():
+        if key not in known:
+            if value is None and (key == "method" or any(k.startswith(f"{key}.") for k in known)):
+                continue  # a heading in a file, with its lines commented out
+            if not known:
+                raise InputError(f"unknown setting {key!r}; this method has none of its own")
+            raise unknown("setting", key, known)
+        *groups, name = key.removeprefix(prefix).split(".")
+        place = nested
+        for group in groups:
+            place = place.setdefault(group, {})
+        place[name] = value
+    try:
+        return TypeAdapter(kind).validate_python(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, value = prefix + ".".join(map(str, problem["loc"])), problem["input"]
+        shown = "a list" if isinstance(value, list | dict) else repr(value)
+        raise InputError(f"{key} cannot be {shown}: {problem['msg'].lower()}") from None

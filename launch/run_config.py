@@ -1,0 +1,90 @@
+"""`config.yaml`: what a run is, and whether a command asks for the same run."""
+
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from ruamel.yaml import YAML
+
+import unstyle
+from unstyle.core.errors import InputError
+from unstyle.core.files import atomic
+from unstyle.launch.job import Job
+from unstyle.launch.layers import flatten, read_yaml
+from unstyle.launch.run_folder import RunFolder
+from unstyle.launch.settings import OPERATIONAL
+
+FORMAT_VERSION = 1
+
+_PACKAGES = (
+    "torch",
+    "torchvision",
+    "deepspeed",
+    "ray",
+    "numpy",
+    "nvidia-dali-cuda120",
+    "nvidia-dali-cuda130",
+)
+
+
+def describe(job: Job, protocol: str, fingerprint: str) -> dict[str, Any]:
+    versions = {"unstyle": unstyle.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return {
+        "format_version": FORMAT_VERSION,
+        "method": job.method,
+        "protocol": protocol,
+        "data": {"path": str(job.data), "fingerprint": fingerprint},
+        "sources": job.sources,
+        "target": job.target,
+        "workers": job.workers,
+        "settings": asdict(job.settings),
+        "versions": versions,
+    }
+
+
+def write_config(run: RunFolder, config: Mapping[str, Any]) -> None:
+    with atomic(run.config) as partial:
+        YAML().dump(config, partial)
+
+
+def read_config(run: RunFolder) -> dict[str, Any]:
+    config = read_yaml(run.config)
+    if "format_version" not in config or "settings" not in config:
+        raise InputError(f"{run.config} was not written by unstyle; choose another folder")
+    if config["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{run.path} is in a newer format; upgrade unstyle")
+    return config
+
+
+def require_same_run(run: RunFolder, wanted: Mapping[str, Any]) -> None:
+    before, now = _identity(read_config(run)), _identity(wanted)
+    differences = [
+        f"{key} was {before[key]} and is now {now[key]}"
+        for key in before
+        if key in now and before[key] != now[key]
+    ]
+    if differences:
+        raise InputError(
+            f"{run.path} holds another run: {', '.join(differences)}; "
+            "repeat the original command, or choose another --out"
+        )
+
+
+def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "the method": config["method"],
+        "the data's fingerprint": config["data"]["fingerprint"],
+        "--target": config["target"],
+        "--sources": ",".join(config["sources"]),
+        **{
+            key: value
+            for key, value in flatten(config["settings"]).items()
+            if key not in OPERATIONAL
+        },
+    }

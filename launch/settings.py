@@ -1,0 +1,61 @@
+"""Every setting of a run, with its type, limits and default. docs/settings.md explains them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from unstyle.core.options import OptimizerOptions, Options, bounded
+from unstyle.core.preprocessing import Preprocessing
+from unstyle.shards.augmentation import AugmentOptions
+from unstyle.shards.splits import SplitOptions
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    """The defaults are the protocol `sagnet-paper`."""
+
+    steps: int = bounded(2000, ge=1, lt=10**9)
+    batch_size: int = bounded(96, ge=2, le=2**16)
+    image_size: int = bounded(224, ge=8, le=2048)
+    seed: int = bounded(0, ge=0, lt=2**63)
+    backbone: Literal["resnet18", "resnet34", "resnet50"] = "resnet18"
+    weights: str = "imagenet"
+    dropout: float = bounded(0.5, ge=0, lt=1)
+    optimizer: OptimizerOptions = field(default_factory=OptimizerOptions)
+    augment: AugmentOptions = field(default_factory=AugmentOptions)
+    test_crop: float | None = bounded(0.875, ge=0.1, le=1)
+    validation: SplitOptions = field(default_factory=SplitOptions)
+    validate_every: int | None = bounded(None, ge=1)
+    select: Literal["last", "best"] = "last"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    method: Any = field(default_factory=dict)  # an instance of the method's own `Settings`
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    decoder: Literal["auto", "dali", "torchvision"] = "auto"
+    zero_stage: int | None = bounded(None, ge=0, le=2)
+    compile: bool | None = None
+    cache_gb: float = bounded(4.0, ge=0)
+    checkpoint_every: int = bounded(250, ge=1)
+    keep_checkpoints: int = bounded(2, ge=1)
+    log_every: int = bounded(10, ge=1)
+    metrics_port: int | None = bounded(None, ge=0, le=65535)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        resize = None if self.test_crop is None else round(self.image_size / self.test_crop)
+        return Preprocessing(self.image_size, resize)
+
+
+# These say how a run is carried out and not what it computes, so a resumed run may change them.
+OPERATIONAL = frozenset(
+    {
+        "device",
+        "decoder",
+        "zero_stage",
+        "compile",
+        "cache_gb",
+        "checkpoint_every",
+        "keep_checkpoints",
+        "log_every",
+        "metrics_port",
+    }
+)

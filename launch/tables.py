@@ -1,0 +1,83 @@
+"""Results as tables on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from unstyle.shards.dataset import Summary
+
+_MOST_REJECTS_SHOWN = 50
+
+
+def show_summary(summary: "Summary", *, by_class: bool) -> None:
+    domains, splits = summary["domains"], summary["split_counts"]
+    _show(
+        ["Domain", "Images", "Train", "Validation", "Test"],
+        [[name, count, *splits[name].values()] for name, count in domains.items()],
+    )
+    if by_class:
+        counts = summary["class_counts"]
+        rows = [[name, *(counts[d][name] for d in domains)] for name in summary["classes"]]
+        _show(["Class", *domains], rows)
+    print(
+        f"{sum(domains.values())} images of {len(summary['classes'])} classes in "
+        f"{summary['shards']} shards, {summary['bytes'] / 1e6:.1f} MB, "
+        f"fingerprint {summary['fingerprint']}"
+    )
+    if summary["unlisted"]:
+        print(f"Left out {summary['unlisted']} images that no list names")
+    for reject in summary["rejected"][:_MOST_REJECTS_SHOWN]:
+        print(f"Left out {reject['file']}: {reject['cause']}")
+    if (more := len(summary["rejected"]) - _MOST_REJECTS_SHOWN) > 0:
+        print(f"Left out {more} more; `unstyle inspect --json` names them all")
+
+
+def show_scores(scores: Mapping[str, Mapping[str, Any]]) -> None:
+    """Accuracy by class, and then by domain, so that the totals stay on the screen."""
+    by_class = [score["class_accuracy"] for score in scores.values()]
+    classes = sorted({name for own in by_class for name in own}, key=str.casefold)
+    _show(["Class", *scores], [[name, *(own.get(name) for own in by_class)] for name in classes])
+    _show(
+        ["Domain", "Role", "Images", "Accuracy"],
+        [[name, s["role"], s["images"], s["accuracy"]] for name, s in scores.items()],
+    )
+
+
+def show_result(result: Mapping[str, Any]) -> None:
+    show_scores(
+        {
+            name: {"role": "target" if name == result["target"] else "validation", **score}
+            for name, score in result["domains"].items()
+        }
+    )
+    print(
+        f"{result['method']}: {result['target_accuracy']:.2f}% on {result['target']}, "
+        f"{result['validation_accuracy']:.2f}% on source validation, "
+        f"{result['images_per_second']:.0f} images/s"
+    )
+
+
+def show_comparison(results: Mapping[str, Mapping[str, Any]]) -> None:
+    target = next(iter(results.values()))["target"]
+    _show(
+        ["Method", "Seen styles", f"Unseen style ({target})"],
+        [[name, r["validation_accuracy"], r["target_accuracy"]] for name, r in results.items()],
+    )
+
+
+def _show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for number, title in enumerate(header):
+        table.add_column(title, justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    # Markup is off, because names of classes and domains are the user's text.
+    Console(markup=False, emoji=False, highlight=False).print(table, "")
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,146 @@
+"""`train`: check a request, claim its run folder, and see the work done."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from unstyle.core.errors import InputError, StoppedError
+from unstyle.core.files import locked
+from unstyle.launch.job import Job
+from unstyle.launch.layers import resolve_settings
+from unstyle.launch.protocols import DEFAULT_PROTOCOL
+from unstyle.launch.run_config import describe, read_config, require_same_run, write_config
+from unstyle.launch.run_folder import RunFolder
+from unstyle.launch.signals import stop_on_signals
+from unstyle.monitoring.terminal import TrainingDisplay
+from unstyle.shards.dataset import ShardSet
+from unstyle.shards.splits import source_rows
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    method: str,
+    *,
+    data: str | Path,
+    target: str,
+    out: str | Path,
+    sources: Sequence[str] | None = None,
+    protocol: str = DEFAULT_PROTOCOL,
+    config: str | Path | None = None,
+    workers: int = 1,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train `method` on packed `data` and score it on the domain `target`.
+
+    Repeating a call resumes its run, or returns the result if it has finished.
+
+    Args:
+        out: The run folder.
+        sources: The domains to train on; by default, all but the target.
+        protocol: The named settings to start from.
+        config: A YAML file of settings, which override the protocol's.
+        workers: Processes that share each batch, one for each GPU.
+        settings: Settings that override the file's, nested or under dotted keys.
+        progress: Whether to show progress on standard error.
+
+    Returns:
+        The content of the run's `result.json`.
+
+    Raises:
+        InputError: The request cannot be met.
+        TrainingError: A loss was not finite, or a worker or the disk failed.
+        StoppedError: SIGTERM or Ctrl-C came, and a checkpoint was written.
+    """
+    resolved = resolve_settings(method, protocol, Path(config) if config else None, settings or {})
+    shards = ShardSet(Path(data).absolute())
+    run = RunFolder(Path(out).absolute())
+    job = Job(
+        method, resolved, shards.folder, _sources(shards, sources, target), target, run, workers
+    )
+    _check_job(job, shards)
+    described = describe(job, protocol, shards.manifest.fingerprint)
+
+    _require_run_folder(run)
+    with locked(run.command_lock, busy=f"{out} is in use by another process; choose another --out"):
+        begun = run.result.exists() or any(run.checkpoints.glob("[!.]*"))
+        if begun:
+            require_same_run(run, described)
+        if run.result.exists():
+            log.info("%s has already finished", out)
+        else:
+            shards.verify([*job.sources, target])
+            job = _prepare(job, resuming=begun)
+            write_config(run, described)
+            _run(job, progress)
+        return run.read_result()
+
+
+def _sources(shards: ShardSet, sources: Sequence[str] | None, target: str) -> list[str]:
+    for name in [target, *(sources or [])]:
+        shards.rows(name)
+    if sources is not None and target in sources:
+        raise InputError(f"the target {target!r} is among the sources; take it out of --sources")
+    chosen = sorted(set(shards.manifest.domains if sources is None else sources) - {target})
+    if not chosen:
+        raise InputError(f"there is no source besides the target {target!r}; add another domain")
+    return chosen
+
+
+def _check_job(job: Job, shards: ShardSet) -> None:
+    batch, workers = job.settings.batch_size, job.workers
+    if workers < 1:
+        raise InputError(f"--workers cannot be {workers}; give 1 or more")
+    if batch % workers or batch < 2 * workers:
+        raise InputError(
+            f"batch_size={batch} cannot be shared by {workers} workers, which need equal shares of "
+            f"two images or more; set batch_size={max(2, round(batch / workers)) * workers}"
+        )
+    if len(shards.manifest.classes) < 2:
+        raise InputError(f"{job.data} has only one class; pack images of two or more")
+    for name in job.sources:
+        source_rows(shards, name, job.settings.validation)
+
+
+def _require_run_folder(run: RunFolder) -> None:
+    if run.config.exists():
+        read_config(run)
+    elif any(run.path.glob("[!.]*")):
+        raise InputError(f"{run.path} holds files but no run; choose a new or empty --out")
+
+
+def _prepare(job: Job, *, resuming: bool) -> Job:
+    """Check the machine and fetch the weights, once, before any worker starts."""
+    import torch
+
+    from unstyle.core.devices import choose_device
+    from unstyle.core.networks.weights import locate_weights, read_weights
+    from unstyle.shards.decoders import choose_decoder
+
+    settings = job.settings
+    choose_decoder(settings.decoder)
+    if choose_device(settings.device).type == "cuda" and job.workers > torch.cuda.device_count():
+        raise InputError(
+            f"{job.workers} workers need a GPU each and this machine has "
+            f"{torch.cuda.device_count()}; lower --workers"
+        )
+    pretrained = None if resuming else locate_weights(settings.weights, settings.backbone)
+    if pretrained:
+        read_weights(pretrained, settings.backbone)
+    return replace(job, pretrained=pretrained)
+
+
+def _run(job: Job, progress: bool) -> None:
+    from unstyle.launch.supervisor import supervise_workers
+    from unstyle.launch.worker import work
+
+    display = TrainingDisplay(job.method, job.settings.steps)
+    with closing(display), stop_on_signals() as stop:
+        (work if job.workers == 1 else supervise_workers)(job, stop, [display] if progress else [])
+    if stop.signal is not None:
+        done = "finished" if job.run.result.exists() else "wrote a checkpoint"
+        raise StoppedError(f"{done} and stopped; repeat the command to go on", stop.signal)

@@ -1,0 +1,1 @@
+"""What a run tells the outside: its journal, its progress and its Prometheus metrics."""

@@ -1,0 +1,1 @@
+"""From image files to batches: packing, sample order, decoding and augmentation."""

@@ -1,0 +1,54 @@
+"""From files to square crops, decoding each file only once if there is room to keep it."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from unstyle.shards.augmentation import Boxes, Sizes
+from unstyle.shards.decoders import LARGEST_CALL, Decoder
+
+_PIXELS_IN_A_CALL = 2**26  # so that a batch of large photographs is never all decoded at once
+_TENSOR_OVERHEAD = 1024  # bytes, which count where images are tiny
+
+
+class Cropper:
+    """Keeps decoded images on the decoder's device, up to `cache_bytes`.
+
+    The first to come stay: every image is read once an epoch, so none is worth more than another.
+    A kept image goes through the same resizing, so the cache never changes a result.
+    """
+
+    def __init__(self, decoder: Decoder, read: Callable[[int], bytes], cache_bytes: int) -> None:
+        self.decoder = decoder
+        self._read = read
+        self._room = cache_bytes
+        self._kept: dict[int, Tensor] = {}
+
+    def crop(self, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int) -> Tensor:
+        """uint8 [N, size, size, 3]. `sizes` are those of the images that `keys` name."""
+        crops = [
+            self.decoder.crop(self._decoded(keys[call]), boxes[call], size)
+            for call in _calls(sizes)
+        ]
+        return torch.cat(crops)
+
+    def _decoded(self, keys: Sequence[int]) -> list[Tensor]:
+        fresh = {}
+        if missing := [key for key in dict.fromkeys(keys) if key not in self._kept]:
+            images = self.decoder.decode([self._read(key) for key in missing])
+            fresh = dict(zip(missing, images, strict=True))
+        for key, image in fresh.items():
+            if (cost := image.nbytes + _TENSOR_OVERHEAD) <= self._room:
+                self._kept[key] = image
+                self._room -= cost
+        return [fresh[key] if key in fresh else self._kept[key] for key in keys]
+
+
+def _calls(sizes: Sizes) -> Iterator[slice]:
+    start = pixels = 0
+    for end, area in enumerate(sizes.prod(1).tolist(), start=1):
+        pixels += area
+        if end == len(sizes) or end - start == LARGEST_CALL or pixels >= _PIXELS_IN_A_CALL:
+            yield slice(start, end)
+            start, pixels = end, 0

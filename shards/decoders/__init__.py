@@ -1,0 +1,43 @@
+"""Decoding, cropping and resizing, on the training device."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor
+
+from unstyle.core.errors import InputError
+from unstyle.shards.augmentation import Boxes
+
+LARGEST_CALL = 256  # images
+
+
+class Decoder(Protocol):
+    """Images are uint8 RGB, [height, width, 3]. One thread at a time may use a decoder."""
+
+    name: str
+    device: torch.device
+
+    def decode(self, files: Sequence[bytes]) -> list[Tensor]:
+        """Decode JPEG and PNG files. Each result owns its memory."""
+
+    def crop(self, images: Sequence[Tensor], boxes: Boxes, size: int) -> Tensor:
+        """Resize a box of each image to a square, as Pillow's bilinear filter does."""
+
+
+def choose_decoder(choice: Literal["auto", "dali", "torchvision"]) -> str:
+    installed = find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
+    if choice == "dali" and not installed:
+        raise InputError("decoder=dali, but DALI is absent; pip install nvidia-dali-cuda130")
+    return "dali" if installed and choice != "torchvision" else "torchvision"
+
+
+def open_decoder(choice: Literal["auto", "dali", "torchvision"], device: torch.device) -> Decoder:
+    if choose_decoder(choice) == "dali":
+        from unstyle.shards.decoders.dali import DaliDecoder
+
+        return DaliDecoder(device)
+    from unstyle.shards.decoders.torchvision import TorchvisionDecoder
+
+    return TorchvisionDecoder(device)

@@ -1,0 +1,106 @@
+"""What a packed data set holds besides its tars: the manifest and the index."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from enum import IntFlag
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from unstyle.core.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.npy"
+
+# A row for each image, domain after domain in the manifest's order.
+INDEX_ROW = np.dtype(
+    [
+        ("shard", "<u4"),  # among the domain's shards
+        ("offset", "<u8"),  # of the image's bytes in that tar
+        ("size", "<u4"),
+        ("crc32", "<u4"),
+        ("width", "<u2"),
+        ("height", "<u2"),
+        ("label", "<u4"),
+        ("splits", "u1"),
+    ]
+)
+
+
+class Split(IntFlag):
+    """The lists that name an image. PACS's test lists repeat its other two."""
+
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 4
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    bytes: int
+    sha256: str
+
+    @classmethod
+    def describe(cls, path: Path) -> Self:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return cls(path.name, path.stat().st_size, digest)
+
+
+@dataclass(frozen=True)
+class Domain:
+    images: int
+    shards: list[StoredFile]
+
+
+@dataclass(frozen=True)
+class Reject:
+    file: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    classes: list[str]
+    domains: dict[str, Domain]
+    index: StoredFile
+    rejected: list[Reject]
+    unlisted: int  # images left out because no split list names them
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for two data sets exactly when they train alike."""
+        facts = asdict(self)
+        content = json.dumps([facts["classes"], facts["domains"], facts["index"]])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def write(self, path: Path) -> None:
+        path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        try:
+            facts = json.loads(path.read_bytes())
+            if facts["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{folder} is in a newer format; upgrade unstyle")
+            return cls(
+                classes=facts["classes"],
+                domains={
+                    name: Domain(domain["images"], [StoredFile(**s) for s in domain["shards"]])
+                    for name, domain in facts["domains"].items()
+                },
+                index=StoredFile(**facts["index"]),
+                rejected=[Reject(**reject) for reject in facts["rejected"]],
+                unlisted=facts["unlisted"],
+            )
+        except OSError as error:
+            raise InputError(
+                f"cannot read {path}: {error.strerror}; give a folder that `unstyle pack` finished"
+            ) from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged; copy it again or pack again") from error

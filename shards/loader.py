@@ -1,0 +1,132 @@
+"""Batches for training and for scoring, prepared on a thread while the device computes."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unstyle.core.method import Batch
+from unstyle.core.preprocessing import Preprocessing
+from unstyle.shards.augmentation import (
+    AugmentOptions,
+    ColourChanges,
+    Sizes,
+    centre_boxes,
+    draw_augmentation,
+)
+from unstyle.shards.colour import to_network_input
+from unstyle.shards.cropper import Cropper
+from unstyle.shards.dataset import Rows, ShardSet
+from unstyle.shards.decoders import Decoder
+from unstyle.shards.order import batch_rows
+from unstyle.shards.parallel import map_ahead
+
+SCORING_BATCH = 64
+_BATCHES_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What one of a method's streams draws from."""
+
+    pools: Sequence[Rows]  # one for each domain
+    batch_size: int  # over all ranks
+    labelled: bool = True
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    crops: Tensor
+    changes: ColourChanges
+    labels: Tensor | None
+    domains: Tensor
+
+
+class Loader:
+    """The share of rank `rank` among `ranks`. Close it to end its thread."""
+
+    def __init__(
+        self,
+        data: ShardSet,
+        decoder: Decoder,
+        preprocessing: Preprocessing,
+        *,
+        cache_bytes: int = 0,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.data = data
+        self.decoder = decoder
+        self.device = decoder.device
+        self.preprocessing = preprocessing
+        self.rank, self.ranks = rank, ranks
+        self._cropper = Cropper(decoder, data.read, cache_bytes)
+        self._thread = ThreadPoolExecutor(1, "unstyle-loader", initializer=self._enter_device)
+
+    def training_batches(
+        self, supplies: Mapping[str, Supply], augment: AugmentOptions, seed: int, steps: range
+    ) -> Iterator[dict[str, Batch]]:
+        """A batch of each stream for each of `steps`, which count from 1."""
+
+        def draw(step: int) -> dict[str, _Drawn]:
+            return {
+                name: self._draw(supply, augment, [seed, zlib.crc32(name.encode())], step)
+                for name, supply in supplies.items()
+            }
+
+        for drawn in map_ahead(self._thread, draw, steps, _BATCHES_AHEAD):
+            # Colour stays on the caller's thread, where it uses the training's own thread pool.
+            yield {
+                name: Batch(
+                    to_network_input(part.crops, self.preprocessing, part.changes),
+                    part.labels,
+                    part.domains,
+                )
+                for name, part in drawn.items()
+            }
+
+    def scoring_batches(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+        """Images and labels. Over all ranks, each of `rows` comes exactly once."""
+
+        def crop(part: Rows) -> tuple[Tensor, Tensor]:
+            sizes = self._sizes(part)
+            boxes = centre_boxes(sizes, self.preprocessing)
+            crops = self._cropper.crop(part.tolist(), sizes, boxes, self.preprocessing.image_size)
+            return crops, self._on_device(self.data.index["label"][part])
+
+        own = rows[self.rank :: self.ranks]
+        parts = (own[start : start + SCORING_BATCH] for start in range(0, len(own), SCORING_BATCH))
+        for crops, labels in map_ahead(self._thread, crop, parts, _BATCHES_AHEAD):
+            yield to_network_input(crops, self.preprocessing), labels
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _draw(self, supply: Supply, augment: AugmentOptions, key: list[int], step: int) -> _Drawn:
+        each = supply.batch_size // self.ranks
+        share = slice(self.rank * each, (self.rank + 1) * each)
+        rows, domains = batch_rows(supply.pools, key, step, supply.batch_size, share)
+        sizes = self._sizes(rows)
+        random = np.random.default_rng([*key, step])
+        boxes, changes = draw_augmentation(augment, random, sizes, supply.batch_size, share)
+        return _Drawn(
+            self._cropper.crop(rows.tolist(), sizes, boxes, self.preprocessing.image_size),
+            changes,
+            self._on_device(self.data.index["label"][rows]) if supply.labelled else None,
+            self._on_device(domains),
+        )
+
+    def _sizes(self, rows: Rows) -> Sizes:
+        samples = self.data.index[rows]
+        return np.stack([samples["height"], samples["width"]], axis=1).astype(np.int64)
+
+    def _on_device(self, integers: np.ndarray) -> Tensor:
+        return torch.from_numpy(integers.astype(np.int64)).to(self.device, non_blocking=True)
+
+    def _enter_device(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)

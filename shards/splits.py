@@ -1,0 +1,40 @@
+"""Which images of a domain train, validate and test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unstyle.core.errors import InputError
+from unstyle.core.options import Options, bounded
+from unstyle.shards.dataset import Rows, ShardSet
+from unstyle.shards.format import Split
+from unstyle.shards.order import permute
+
+
+@dataclass(frozen=True)
+class SplitOptions(Options):
+    use_lists: bool = True
+    fraction: float = bounded(0.1, gt=0, lt=1)
+    seed: int = bounded(0, ge=0, lt=2**63)
+
+
+def source_rows(data: ShardSet, domain: str, options: SplitOptions) -> tuple[Rows, Rows]:
+    """A source's training and validation rows: its own lists, or else a seeded fraction."""
+    training, validation = data.rows(domain, Split.TRAIN), data.rows(domain, Split.VALIDATION)
+    if options.use_lists and len(training) and len(validation):
+        return training, validation
+    pool = data.rows(domain, Split.TRAIN | Split.VALIDATION)
+    if len(pool) < 2:
+        raise InputError(
+            f"the source {domain!r} has {len(pool)} images to train and validate on, and needs "
+            "two; give it a train list or more images, or leave it out with --sources"
+        )
+    count = min(max(1, round(options.fraction * len(pool))), len(pool) - 1)
+    held_out = permute(np.arange(count), len(pool), [options.seed])
+    return np.delete(pool, held_out), pool[np.sort(held_out)]
+
+
+def scored_rows(data: ShardSet, domain: str) -> Rows:
+    """The rows on which an unseen domain is scored: its test list, or else all of it."""
+    listed = data.rows(domain, Split.TEST)
+    return listed if len(listed) else data.rows(domain)

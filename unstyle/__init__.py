@@ -1,0 +1,47 @@
+"""Train image classifiers that hold up on domains they never saw.
+
+Each command of the `unstyle` program is one of the functions below. They are imported on first
+use, so that `import unstyle` and `unstyle --help` do not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unstyle.core.errors import InputError, StoppedError, TrainingError, UnstyleError
+    from unstyle.launch.demo import demo
+    from unstyle.launch.inference import evaluate, export, predict
+    from unstyle.launch.train import train
+    from unstyle.shards.dataset import inspect
+    from unstyle.shards.pack import pack
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "StoppedError",
+    "TrainingError",
+    "UnstyleError",
+    "demo",
+    "evaluate",
+    "export",
+    "inspect",
+    "pack",
+    "predict",
+    "train",
+]
+
+_HOMES = {
+    "core.errors": ("InputError", "StoppedError", "TrainingError", "UnstyleError"),
+    "launch.demo": ("demo",),
+    "launch.inference": ("evaluate", "export", "predict"),
+    "launch.train": ("train",),
+    "shards.dataset": ("inspect",),
+    "shards.pack": ("pack",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"unstyle.{module}"), name)
+    raise AttributeError(f"module 'unstyle' has no attribute {name!r}")

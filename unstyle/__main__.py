@@ -1,0 +1,3 @@
+from unstyle.launch.cli import main
+
+main()
