@@ -1,0 +1,1 @@
+"""Speed, measured as ratios to baselines in the same run. See docs/speed.md."""

@@ -1,7 +1,7 @@
 """The processes of one run, and what they compute together. Alone, a process is rank 0 of 1."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -17,7 +17,7 @@ class Ranks:
         self.rank = dist.get_rank() if dist.is_initialized() else 0
         self.count = dist.get_world_size() if dist.is_initialized() else 1
         # Flags and small objects travel between hosts, so that no rank waits for its GPU.
-        self._hosts = dist.new_group(backend="gloo") if self.count > 1 else None
+        self._hosts: Any = dist.new_group(backend="gloo") if self.count > 1 else None
 
     @property
     def is_first(self) -> bool:

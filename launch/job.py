@@ -17,3 +17,13 @@ class Job:
     run: RunFolder
     workers: int = 1
     pretrained: Path | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A job on its way to several workers. It stays pickled, so that only they wait for torch."""
+
+    pickled_job: bytes
+    workers: int
+    on_gpus: bool
+    users_home: Path

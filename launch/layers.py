@@ -49,7 +49,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str | None]:
 
 def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
     """Settings under dotted keys, whether they came nested or dotted."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in _leaves(nested, ""):
         if key in flat:
             raise InputError(f"the setting {key} is given twice; remove one")

@@ -7,6 +7,7 @@ process, which asks for a checkpoint, and Ray's environment never touches the us
 import json
 import logging
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -14,9 +15,10 @@ from importlib.util import find_spec
 from multiprocessing import Pipe
 from pathlib import Path
 
+from unstyle.core.devices import choose_device
 from unstyle.core.errors import InputError, TrainingError
 from unstyle.core.events import Observer
-from unstyle.launch.job import Job
+from unstyle.launch.job import Job, Launch
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +32,12 @@ def supervise_workers(job: Job, stop: Callable[[], bool], observers: Sequence[Ob
         raise InputError("several workers need Ray; pip install 'ray[train]', or drop --workers")
     log.info("Starting %d workers; their output goes to %s", job.workers, job.run.worker_output)
     job.run.stop_request.unlink(missing_ok=True)
+    on_gpus = choose_device(job.settings.device).type == "cuda"
     relay = _Relay(job, observers)
     ours, theirs = Pipe()
     with theirs, job.run.worker_output.open("ab") as output:
         driver = subprocess.Popen(
-            [sys.executable, "-P", "-m", "unstyle.launch.ray_driver", str(theirs.fileno())],
+            [sys.executable, "-P", "-m", "unstyle.launch.local_ray", str(theirs.fileno())],
             env=os.environ
             | {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)},
             stdin=subprocess.DEVNULL,
@@ -46,7 +49,7 @@ def supervise_workers(job: Job, stop: Callable[[], bool], observers: Sequence[Ob
     # The driver ends Ray when the pipe closes, however this process ends.
     with driver, ours:
         try:
-            ours.send(job)
+            ours.send(Launch(pickle.dumps(job), job.workers, on_gpus, Path.home()))
             while not ours.poll(_POLL_SECONDS):
                 relay.pass_on()
                 if stop():

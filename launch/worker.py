@@ -51,7 +51,8 @@ class _Worker:
         self.job, self.ranks = job, ranks
         settings = job.settings
         resumed = load_newest_checkpoint(job.run.checkpoints)
-        self.parts = stack.enter_context(closing(Assembly(job, ranks, resumed and resumed.tensors)))
+        state = resumed.tensors if resumed else None
+        self.parts = stack.enter_context(closing(Assembly(job, ranks, state)))
         self.data = self.parts.loader.data
         self.validation_rows = {
             name: source_rows(self.data, name, settings.validation)[1] for name in job.sources
@@ -64,8 +65,8 @@ class _Worker:
             journal = Journal(job.run.journal, resumed.progress.step if resumed else 0)
             observers = [*observers, journal]
             if settings.metrics_port is not None:
-                exporter = Exporter(settings.batch_size)
-                stack.enter_context(exporter.serving(settings.metrics_port))
+                exporter = stack.enter_context(closing(Exporter(settings.batch_size)))
+                exporter.serve(settings.metrics_port)
                 observers = [*observers, exporter]
 
         schedule = Schedule(

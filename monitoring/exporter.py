@@ -1,8 +1,7 @@
 """The Prometheus endpoint, `/metrics`."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from socketserver import BaseServer
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
 
@@ -23,6 +22,7 @@ class Exporter(Observer):
     def __init__(self, batch_size: int) -> None:
         self.registry = CollectorRegistry()
         self._batch_size = batch_size
+        self._server: BaseServer | None = None
         self._images = Counter(
             "unstyle_images", "Source images trained on, over all ranks", registry=self.registry
         )
@@ -46,23 +46,20 @@ class Exporter(Observer):
             if name:
                 self._families[kind].labels(name).set(value)
 
-    @contextmanager
-    def serving(self, port: int) -> Iterator[None]:
+    def serve(self, port: int) -> None:
         """Listen on loopback. A busy port is no reason to stop training."""
         try:
-            server, thread = start_http_server(port, "127.0.0.1", self.registry)
+            server, _ = start_http_server(port, "127.0.0.1", self.registry)
         except OSError as error:
             log.warning("No metrics on port %d: %s", port, error.strerror)
-            server = None
-        else:
-            log.info("Metrics at http://127.0.0.1:%d/metrics", server.server_port)
-        try:
-            yield
-        finally:
-            if server is not None:
-                server.shutdown()
-                server.server_close()
-                thread.join()
+            return
+        log.info("Metrics at http://127.0.0.1:%d/metrics", server.server_port)
+        self._server = server
+
+    def close(self) -> None:
+        if self._server is not None:
+            self._server.shutdown()
+            self._server.server_close()
 
     def _gauge(self, metric: str, description: str, *labels: str) -> Gauge:
         return Gauge(f"unstyle_{metric}", description, labels, registry=self.registry)

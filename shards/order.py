@@ -55,6 +55,6 @@ def permute(places: Rows, size: int, key: Sequence[int], epochs: Rows | int = 0)
 def _mix(words: Words) -> Words:
     """SplitMix64's hash."""
     words = words + 0x9E3779B97F4A7C15
-    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
-    words = (words ^ words >> 27) * 0x94D049BB133111EB
-    return words ^ words >> 31
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words = (words ^ words >> np.uint64(shift)) * factor
+    return words ^ words >> np.uint64(31)

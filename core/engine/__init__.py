@@ -46,7 +46,7 @@ class Engine:
             self._load_method(state)  # before ZeRO takes its own copy of the weights
         if execution.zero_stage is None:
             # ZeRO needs contiguous weights; there, the images alone carry the layout.
-            method.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            method.to(memory_format=torch.channels_last)
         if execution.compile:
             _compile(method)
 
@@ -63,10 +63,9 @@ class Engine:
 
     def step(self, batches: Mapping[str, Batch], step: int) -> dict[str, Tensor]:
         """Take `step` (from 1). Returns this rank's `loss/TERM` and `gradient_norm/GROUP`."""
-        entropy = np.random.SeedSequence([self.seed, step, self.ranks.rank])
-        torch.manual_seed(int(entropy.generate_state(1, np.uint64)[0]))
+        seed_step(self.seed, step, self.ranks.rank)
         rates = self.rates(step)
-        readings = {}
+        readings: dict[str, Tensor] = {}
         phases = self.method.phases(batches, step)
         while True:
             with torch.autocast(self.execution.device.type, torch.bfloat16, self.execution.bf16):
@@ -92,8 +91,9 @@ class Engine:
 
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs, as whole tensors; empty on every rank but the first."""
-        state = {f"parameters/{name}": p for name, p in self.method.named_parameters()}
-        tensors: dict[str, Tensor] = dict(state)
+        tensors: dict[str, Tensor] = {
+            f"parameters/{n}": p for n, p in self.method.named_parameters()
+        }
         for group, updater in self.updaters.items():
             tensors |= {f"optimizer/{group}/{key}": t for key, t in updater.state().items()}
         # BatchNorm's statistics differ between ranks, and an exact resume needs each rank's own.
@@ -117,6 +117,11 @@ class Engine:
                 buffer.copy_(by_rank[self.ranks.rank])
             else:
                 buffer.copy_(by_rank.mean(0) if by_rank.is_floating_point() else by_rank[0])
+
+
+def seed_step(seed: int, step: int, rank: int) -> None:
+    """Make a step's randomness a function of these three, so that no generator needs saving."""
+    torch.manual_seed(int(np.random.SeedSequence([seed, step, rank]).generate_state(1)[0]))
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

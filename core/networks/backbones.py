@@ -11,7 +11,7 @@ from unstyle.core.method import Compilable
 
 # The stem counts as a stage, as in the SagNet paper.
 _RESNET_STAGES = (
-    ("conv1", "bn1", "relu", "maxpool"),
+    ("conv1", "bn1", "maxpool", "relu"),  # the last two commute, and pooling first is cheaper
     ("layer1",),
     ("layer2",),
     ("layer3",),

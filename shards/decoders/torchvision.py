@@ -34,7 +34,7 @@ class TorchvisionDecoder:
         by_shape = defaultdict(list)
         for number, image in enumerate(images):
             by_shape[image.shape].append(number)
-        crops = {}
+        crops: dict[int, Tensor] = {}
         for (height, width, _), numbers in by_shape.items():
             edges = torch.from_numpy(boxes[numbers]).to(self.device, non_blocking=True)
             top, left, bottom, right = edges.view(-1, 4, 1, 1).unbind(1)

@@ -1,0 +1,118 @@
+"""The ways of training that are timed. Each timing is a process of its own: see `main`."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count, islice, repeat
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import baseline
+from benchmarks.baseline import Improvements
+from unstyle.core.devices import choose_device, tune_process
+from unstyle.core.methods import find_method
+from unstyle.core.ranks import Ranks
+from unstyle.launch.assembly import Assembly
+from unstyle.launch.job import Job
+from unstyle.launch.run_folder import RunFolder
+from unstyle.launch.settings import Settings
+from unstyle.shards.format import Manifest
+
+# A baseline with some improvements, or unstyle with some settings changed.
+CONTENDERS: dict[str, Improvements | dict[str, Any]] = {
+    "baseline": Improvements(),
+    "+restricted": Improvements(restricted_backward=True),
+    "+channels-last": Improvements(restricted_backward=True, channels_last=True),
+    "+tuned-process": Improvements(
+        restricted_backward=True, channels_last=True, tuned_process=True
+    ),
+    "unstyle-fp32": {"precision": "fp32"},
+    "unstyle": {},
+    "unstyle-compiled": {"compile": True},
+    "unstyle-zero2": {"zero_stage": 2},
+    "unstyle-no-dali": {"decoder": "torchvision"},
+    "unstyle-no-cache": {"cache_gb": 0},
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    method: str
+    contender: str
+    images: str
+    shards: str
+    image_size: int
+    batch_size: int
+    warm_up: int
+    steps: int
+
+
+Training = tuple[Iterator[Any], Callable[[Any], object]]  # the batches, and a step on one
+
+
+def measure(trial: Trial) -> dict[str, float]:
+    device = choose_device("auto")
+    contender = CONTENDERS[trial.contender]
+    is_baseline = isinstance(contender, Improvements)
+    batches, step = (_baseline if is_baseline else _unstyle)(trial, contender, device)
+
+    def seconds(some: Iterator[Any]) -> float:
+        started = time.perf_counter()
+        for batch in some:
+            step(batch)
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    figures = {"warm_up_seconds": seconds(islice(batches, trial.warm_up))}
+    loaded = seconds(islice(batches, trial.steps))
+    figures["images_per_second"] = trial.steps * trial.batch_size / loaded
+    if trial.contender == "unstyle":
+        # Waiting cannot be timed directly while a GPU runs behind, so compare with no loading.
+        figures["loading_share"] = 1 - seconds(repeat(next(batches), trial.steps)) / loaded
+    # The decoded cache is counted against unstyle; the baseline's workers are not counted.
+    figures["peak_host_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    if device.type == "cuda":
+        figures["peak_gpu_mb"] = torch.cuda.max_memory_allocated() / 2**20
+    return figures
+
+
+def _baseline(trial: Trial, improvements: Any, device: torch.device) -> Training:
+    if improvements.tuned_process:
+        tune_process(device)
+    manifest = Manifest.read(Path(trial.shards))
+    folders = [Path(trial.images, name) for name in list(manifest.domains)[:-1]]
+    trainer = baseline.Trainer(
+        trial.method == "sagnet", len(manifest.classes), device, improvements
+    )
+    return baseline.batches(folders, trial.image_size, trial.batch_size, device), trainer.step
+
+
+def _unstyle(trial: Trial, changes: Any, _: torch.device) -> Training:
+    settings = Settings(
+        image_size=trial.image_size,
+        batch_size=trial.batch_size,
+        method=find_method(trial.method).Settings(),
+    )
+    shards = Path(trial.shards)
+    *sources, target = Manifest.read(shards).domains
+    job = Job(
+        trial.method, replace(settings, **changes), shards, sources, target, RunFolder(shards)
+    )
+    parts = Assembly(job, Ranks())
+    numbers = count(1)
+    return parts.batches(), lambda batch: parts.engine.step(batch, next(numbers))
+
+
+def main() -> None:
+    """Time one trial, given as JSON. The allocator's tuning and peak memory belong to a process."""
+    print(json.dumps(measure(Trial(**json.loads(sys.argv[1])))))
+
+
+if __name__ == "__main__":
+    main()

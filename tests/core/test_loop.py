@@ -1,0 +1,101 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.core import cases
+from unstyle.core.checkpoints import checkpoint_paths, load_newest_checkpoint
+from unstyle.core.engine import Engine, Execution
+from unstyle.core.errors import InputError, TrainingError
+from unstyle.core.loop import Loop, Schedule
+from unstyle.core.method import Term
+from unstyle.core.ranks import Ranks
+
+SCHEDULE = Schedule(
+    batch_size=8,
+    log_every=5,
+    validate_every=None,
+    select_best=False,
+    checkpoint_every=2,
+    keep_checkpoints=2,
+)
+
+
+def run_loop(folder, method=None, stop_at=None, validate=lambda _: {"a": 0.0}, **schedule):
+    resumed = load_newest_checkpoint(folder)
+    state = resumed and resumed.tensors
+    method = method or cases.TinyGAN()
+    engine = Engine(method, Execution(cases.CPU), Ranks(), steps=10, seed=0, state=state)
+    loop = Loop(engine, replace(SCHEDULE, **schedule), folder, resumed, validate, [])
+    batches = ({"source": cases.batch(step)} for step in range(loop.progress.step + 1, 11))
+    assert loop.run(batches, lambda: loop.progress.step == stop_at) == (stop_at is None)
+    return loop
+
+
+def saved_steps(folder):
+    return [int(path.stem.removeprefix("step-")) for path in checkpoint_paths(folder)]
+
+
+def test_only_the_newest_checkpoints_stay(tmp_path):
+    (tmp_path / ".step-000000001.safetensors.partial").write_text("left by a crash")
+    run_loop(tmp_path, keep_checkpoints=3)
+    assert saved_steps(tmp_path) == [6, 8, 10]
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_stop_writes_a_checkpoint_at_its_own_step(tmp_path):
+    run_loop(tmp_path, stop_at=3)
+    assert saved_steps(tmp_path) == [2, 3]
+
+
+def test_a_damaged_checkpoint_is_passed_over(tmp_path, caplog):
+    expected = run_loop(tmp_path / "unbroken").selected()
+    run_loop(tmp_path, stop_at=7)
+    newest = checkpoint_paths(tmp_path)[-1]
+    newest.write_bytes(newest.read_bytes()[:-10])
+    torch.testing.assert_close(run_loop(tmp_path).selected(), expected, atol=0, rtol=0)
+    assert newest.name in caplog.text
+
+
+def test_with_every_checkpoint_damaged_nothing_is_overwritten(tmp_path):
+    (tmp_path / "step-000000002.safetensors").write_text("damaged")
+    with pytest.raises(InputError, match="every checkpoint"):
+        run_loop(tmp_path)
+
+
+class Spoiled(cases.TinyGAN):
+    def __init__(self, spoil):
+        super().__init__()
+        self.spoil = spoil
+
+    def phases(self, batches, step):
+        for phase in super().phases(batches, step):
+            if step == 7 and "r1" in phase.terms:
+                phase.terms["r1"] = Term(self.spoil(phase.terms["r1"].loss))
+            yield phase
+
+
+@pytest.mark.parametrize(
+    ("spoil", "name"),
+    [(lambda loss: loss + math.inf, "loss/r1"), (lambda x: (0 * x).sqrt(), "gradient_norm/critic")],
+)
+def test_a_non_finite_step_is_named_and_never_saved(spoil, name, tmp_path):
+    with pytest.raises(TrainingError, match=f"{name} is not finite at step 7"):
+        run_loop(tmp_path, Spoiled(spoil))
+    assert saved_steps(tmp_path) == [4, 6]
+
+
+def test_the_best_model_survives_a_resume(tmp_path):
+    seen, accuracies = [], iter([50, 80, 60, 80, 70])
+
+    def validate(weights):
+        seen.append(weights)
+        return {"a": next(accuracies)}
+
+    options = {"validate": validate, "validate_every": 2, "select_best": True}
+    run_loop(tmp_path, stop_at=7, **options)
+    step, weights = run_loop(tmp_path, **options).selected()
+    assert step == 4
+    torch.testing.assert_close(weights, seen[1], atol=0, rtol=0)
+    assert not torch.equal(weights["weight"], seen[-1]["weight"])

@@ -1,0 +1,94 @@
+"""What only a GPU can show. These need nothing but torch, and skip what else is missing."""
+
+import copy
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.core import cases
+from tests.support import distance, encode, picture, succeed, train_command
+from unstyle.core.methods.sagnet import SagNet, SagNetSettings
+from unstyle.core.preprocessing import Preprocessing
+from unstyle.core.ranks import Ranks
+from unstyle.launch.assembly import Assembly
+from unstyle.launch.job import Job
+from unstyle.launch.run_folder import RunFolder
+from unstyle.launch.settings import Settings
+from unstyle.shards.augmentation import AugmentOptions, draw_augmentation
+from unstyle.shards.colour import to_network_input
+from unstyle.shards.decoders import open_decoder
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+GPU = torch.device("cuda", 0)
+
+
+@pytest.fixture(params=["dali", "torchvision"])
+def decoder(request):
+    if request.param == "dali":
+        pytest.importorskip("nvidia.dali")
+    return request.param
+
+
+def test_decoding_and_augmentation_agree_with_the_cpu(decoder):
+    images = [picture(200 + 9 * n, 150, seed=n) for n in range(8)]
+    files = [encode(image, "PNG" if n % 3 else "JPEG") for n, image in enumerate(images)]
+    sizes = np.array([image.size[::-1] for image in images])
+    random = np.random.default_rng(0)
+    boxes, changes = draw_augmentation(AugmentOptions(), random, sizes, 8, slice(None))
+    on_cpu, on_gpu = (
+        (own := open_decoder(decoder, device)).crop(own.decode(files), boxes, 96)
+        for device in (cases.CPU, GPU)
+    )
+    assert on_gpu.is_cuda
+    assert distance(on_gpu.cpu().numpy(), on_cpu.numpy()) < 1.5
+    view = Preprocessing(96, None)
+    coloured = to_network_input(on_cpu.to(GPU), view, changes).cpu()
+    torch.testing.assert_close(coloured, to_network_input(on_cpu, view, changes), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("zero_stage", [None, 2])
+def test_the_engine_agrees_with_the_cpu(zero_stage, monkeypatch):
+    if zero_stage:
+        pytest.importorskip("deepspeed")
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    # The devices' generators differ, so the step's draws are fixed.
+    monkeypatch.setattr(torch, "randperm", lambda n, device: torch.arange(n, device=device).roll(1))
+    monkeypatch.setattr(
+        torch, "rand", lambda *shape, device=None, **_: torch.ones(shape, device=device) / 3
+    )
+    on_cpu = SagNet(replace(cases.task(), dropout=0), SagNetSettings())
+    on_cpu.load_state_dict(cases.sagnet().state_dict())
+    on_gpu = copy.deepcopy(on_cpu)
+    cases.advance(cases.engine_for(on_cpu), [1, 2, 3])
+    cases.advance(cases.engine_for(on_gpu, zero_stage, device=GPU), [1, 2, 3])
+    assert cases.largest_gap(on_cpu.parameters(), (p.cpu() for p in on_gpu.parameters())) < 1e-4
+
+
+def test_sagnet_learns_in_bf16_from_the_device_cache(decoder, shards, tmp_path):
+    settings = Settings(
+        steps=150, batch_size=48, image_size=32, decoder=decoder, method=SagNetSettings()
+    )
+    job = Job("sagnet", settings, shards, ["flat", "neon"], "striped", RunFolder(tmp_path))
+    with closing(Assembly(job, Ranks())) as parts:
+        losses = [
+            parts.engine.step(batch, step)["loss/classification"]
+            for step, batch in enumerate(parts.batches(), start=1)
+        ]
+    assert losses[0].is_cuda
+    assert torch.stack(losses[-20:]).mean() < 0.8 * torch.stack(losses[:20]).mean()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_command_trains_on_gpus(workers, shards, tmp_path):
+    for package in ["pydantic", "typer", "ruamel.yaml", "prometheus_client"]:
+        pytest.importorskip(package)
+    if workers > torch.cuda.device_count():
+        pytest.skip(f"needs {workers} GPUs")
+    for package in ["ray", "deepspeed"] if workers > 1 else []:
+        pytest.importorskip(package)
+    process = succeed(train_command(shards, tmp_path, "--workers", workers))
+    assert f"device={torch.cuda.get_device_name()}" in process.stderr

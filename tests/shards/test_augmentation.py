@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as tv
+
+from tests.support import distance, encode, picture
+from unstyle.core.preprocessing import Preprocessing
+from unstyle.shards.augmentation import AugmentOptions, centre_boxes, draw_augmentation
+from unstyle.shards.colour import to_network_input
+from unstyle.shards.decoders import open_decoder
+
+ADJUST = [tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue]
+
+
+@pytest.fixture(params=["dali", "torchvision"])
+def decoder(request):
+    return open_decoder(request.param, torch.device("cpu"))
+
+
+def draw(sizes, **options):
+    random, sizes = np.random.default_rng(0), np.array(sizes)
+    return draw_augmentation(AugmentOptions(**options), random, sizes, len(sizes), slice(None))
+
+
+def same_distribution(first, second):
+    """Kolmogorov and Smirnov's test at p = 0.001."""
+    points = np.concatenate([first, second])
+    below = [np.searchsorted(np.sort(own), points, "right") / len(own) for own in (first, second)]
+    return np.abs(below[0] - below[1]).max() < 1.95 * np.sqrt(2 / len(first))
+
+
+@pytest.mark.parametrize("options", [{}, {"jitter": 1.0, "hue": 0.5, "grey": 0.3}, {"hue": 0}])
+def test_colour_agrees_with_torchvision(options):
+    crops = torch.randint(256, (150, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
+    crops[::3] = crops[::3].clamp(min=230)  # paper
+    crops[1::7] = crops[1::7, ..., :1]  # no hue at all
+    _, changes = draw([(64, 64)] * len(crops), **options)
+    view = Preprocessing(64, None)
+    found = to_network_input(crops, view, changes)
+    assert found.is_contiguous(memory_format=torch.channels_last)
+    for number, crop in enumerate(crops):
+        image = crop.permute(2, 0, 1) / 255
+        for kind in changes.order[number]:
+            image = ADJUST[kind](image, changes.amounts[number, kind])
+        if changes.grey[number]:
+            image = tv.rgb_to_grayscale(image, 3)
+        expected = tv.normalize(image, view.mean, view.std)
+        torch.testing.assert_close(found[number], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(227, 227), (100, 180), (300, 40)])
+def test_draws_have_torchvisions_distributions(size):
+    count = 3000
+    boxes, changes = draw([size] * count)
+    torch.manual_seed(0)
+    crop, jitter = v2.RandomResizedCrop(8, scale=(0.5, 1)), v2.ColorJitter(0.4, 0.4, 0.4, 0.4)
+    image = torch.empty(3, *size)
+    theirs = [crop.make_params([image]) | jitter.make_params([image]) for _ in range(count)]
+
+    top, left, bottom, right = boxes.T
+    ours = {"height": bottom - top, "width": abs(right - left)}
+    if size != (300, 40):  # where no attempt fits, torchvision centres the crop
+        ours |= {"top": top, "left": np.minimum(left, right)}
+    for number, kind in enumerate(["brightness", "contrast", "saturation", "hue"]):
+        ours[f"{kind}_factor"] = changes.amounts[:, number]
+    for key, values in ours.items():
+        assert same_distribution(values, np.array([drawn[key] for drawn in theirs])), key
+    assert (left > right).mean() == pytest.approx(0.5, abs=0.03)
+    assert len({tuple(order) for order in changes.order}) == 24
+
+
+def noisy(width, height):
+    """Fine detail, which shows a missing antialiasing filter."""
+    noise = np.random.default_rng(0).integers(-60, 60, (height, width, 3))
+    return tv.to_pil_image(
+        (np.asarray(picture(width, height)) + noise).clip(0, 255).astype("uint8")
+    )
+
+
+@pytest.mark.parametrize("size", [48, 224])
+def test_crops_agree_with_torchvision(decoder, size):
+    images = [noisy(227, 227), noisy(300, 200), noisy(227, 227), noisy(90, 130)] * 2
+    boxes, _ = draw([image.size[::-1] for image in images])
+    crops = decoder.crop(decoder.decode([encode(image, "PNG") for image in images]), boxes, size)
+    for image, box, crop in zip(images, boxes.astype(int).tolist(), crops, strict=True):
+        top, left, bottom, right = box
+        extent = bottom - top, abs(right - left)
+        expected = tv.resized_crop(image, top, min(left, right), *extent, [size, size])
+        assert distance(crop.numpy(), tv.hflip(expected) if left > right else expected) < 0.6
+
+
+@pytest.mark.parametrize("resize", [73, 64, None])
+def test_the_test_view_agrees_with_torchvision(decoder, resize):
+    images = [noisy(227, 227), noisy(301, 200), noisy(40, 97), noisy(1, 1)]
+    boxes = centre_boxes(
+        np.array([image.size[::-1] for image in images]), Preprocessing(64, resize)
+    )
+    crops = decoder.crop(decoder.decode([encode(image, "PNG") for image in images]), boxes, 64)
+    for image, crop in zip(images, crops, strict=True):
+        expected = tv.center_crop(tv.resize(image, resize or [64, 64]), 64)
+        assert np.abs(crop.numpy() - np.asarray(expected, int)).max() <= 1
+
+
+def test_the_gpu_pipelines_are_well_formed():
+    from unstyle.shards.decoders.dali import cropping, decoding
+
+    placement = {"device_id": 0, "num_threads": 1}
+    assert b"mixed" in decoding(True, **placement).serialize()
+    assert b"gpu" in cropping(True, 224, **placement).serialize()

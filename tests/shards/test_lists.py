@@ -1,0 +1,76 @@
+import pytest
+
+from tests.support import write_files
+from unstyle import InputError, pack
+from unstyle.shards.dataset import ShardSet
+from unstyle.shards.splits import SplitOptions, scored_rows, source_rows
+
+NAMES = ["art/cat/a b.png", "art/dog/2.png", "art/dog/3.png", "art/dog/4.png", "web/cat/5.png"]
+TRAIN = "art/cat/a b.png 1\nart/dog/2.png 2\n"
+LISTS = {
+    "art_train_kfold.txt": TRAIN,
+    "art_crossval_kfold.txt": "art/dog/3.png 2\n",
+    "web_test.txt": "web/cat/5.png 1\n",
+}
+
+
+def pack_with(folder, lists):
+    files = {k: v.encode() if isinstance(v, str) else v for k, v in lists.items() if v is not None}
+    images = write_files(folder / "images", dict.fromkeys(NAMES))
+    return pack(images, folder / "shards", lists=write_files(folder / "lists", files))
+
+
+def test_lists_decide_the_splits(tmp_path):
+    summary = pack_with(tmp_path, LISTS)
+    assert summary["split_counts"] == {
+        "art": {"train": 2, "validation": 1, "test": 0},
+        "web": {"train": 0, "validation": 0, "test": 1},
+    }
+    assert summary["unlisted"] == 1
+    data = ShardSet(tmp_path / "shards")
+    _, [held_out] = source_rows(data, "art", SplitOptions())
+    assert data.read(held_out) == (tmp_path / "images/art/dog/3.png").read_bytes()
+    assert len(scored_rows(data, "art")) == 3
+    with pytest.raises(InputError, match="give it a train list"):
+        source_rows(data, "web", SplitOptions())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + TRAIN.replace("\n", "\r\n"),
+        TRAIN.replace("\n", "\r"),
+        "\n  art/dog/2.png\t2  \n\nart/cat/a b.png   1",
+        TRAIN.replace("/", "\\"),
+        TRAIN.replace("art/", "/data/kfold/art/"),
+        "art/cat/a b.png\nart/dog/2.png\n",
+        TRAIN + TRAIN,
+    ],
+)
+def test_a_list_as_people_save_it_gives_the_same_shards(text, tmp_path):
+    saved = pack_with(tmp_path / "saved", LISTS | {"art_train_kfold.txt": text})
+    assert saved == pack_with(tmp_path / "clean", LISTS)
+
+
+def test_the_numbering_of_labels_is_the_lists_own(tmp_path):
+    renumbered = {
+        name: text.replace(" 1", " 7").replace(" 2", " 0") for name, text in LISTS.items()
+    }
+    assert pack_with(tmp_path / "other", renumbered) == pack_with(tmp_path / "clean", LISTS)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"web_test.txt": "\nweb/cat/9.png 1"}, "web_test.txt, line 2: there is no image"),
+        ({"web_test.txt": "web/cat/5.png 2"}, "web_test.txt, line 1: label 2 .* contradicts"),
+        ({"web_test.txt": "web/cat/5.png 9"}, "web_test.txt, line 1: label 9 .* contradicts"),
+        ({"art_val.txt": "art/dog/2.png 2"}, "both training and validation"),
+        ({"web_test.txt": None}, "names an image of 'web'"),
+        ({"web_test.txt": "web/cat/5.png 1".encode("utf-16")}, "save it as UTF-8"),
+        (dict.fromkeys(LISTS), "no split lists"),
+    ],
+)
+def test_a_doubtful_list_is_refused(change, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        pack_with(tmp_path, LISTS | change)

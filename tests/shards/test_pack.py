@@ -1,0 +1,114 @@
+import json
+import os
+import signal
+import sys
+from collections import Counter
+
+import pytest
+import webdataset
+
+from tests.support import run, write_files
+from unstyle import InputError, inspect, pack
+from unstyle.shards import writer
+from unstyle.shards.dataset import ShardSet
+
+CLEAN = {"art/cat/1.png": None, "art/dog/2.png": None, "photo/dog/3.png": None}
+
+
+def test_webdataset_and_the_index_both_give_back_every_file(images, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_BYTES", 50_000)
+    summary = pack(images, tmp_path)
+    assert summary["shards"] > len(summary["domains"])
+    data = ShardSet(tmp_path)
+    tars = sorted(map(str, tmp_path.glob("*.tar")))
+    seen = Counter()
+    for row, sample in enumerate(webdataset.WebDataset(tars, shardshuffle=False)):
+        name = json.loads(sample["json"])["name"]
+        domain, label, _ = name.split("/")
+        assert sample["png"] == data.read(row) == (images / name).read_bytes()
+        assert int(sample["cls"]) == data.index["label"][row] == summary["classes"].index(label)
+        assert row in data.rows(domain)
+        seen[name] += 1
+    assert len(seen) == seen.total() == 160
+
+
+def test_the_same_images_give_the_same_bytes(images, shards, tmp_path):
+    pack(images, tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        path.name: path.read_bytes() for path in shards.iterdir()
+    }
+
+
+def test_clutter_changes_nothing(tmp_path):
+    clean = pack(write_files(tmp_path / "clean", CLEAN), tmp_path / "a")
+    clutter = ["art/.DS_Store", "art/cat/._1.png", "art/cat/Thumbs.db", "__MACOSX/art/cat/1.png"]
+    messy = write_files(tmp_path / "messy", CLEAN | dict.fromkeys([*clutter, "README.txt"], b"x"))
+    (messy / "art/cat/loop").symlink_to(messy)
+    assert pack(messy, tmp_path / "b") == clean
+
+
+def test_awkward_names_are_kept(tmp_path):
+    names = ["Real World/Alarm Clock/two.dots v1.2 é.PNG", f"art/alarm clock/{'x' * 200}.png"]
+    files = dict.fromkeys([*names, os.fsdecode(b"art/[b]ed/latin-\xe9.png")])
+    summary = pack(write_files(tmp_path / "in", files), tmp_path / "out")
+    assert summary["classes"] == ["[b]ed", "Alarm Clock"]
+    assert summary["class_counts"]["art"] == {"[b]ed": 1, "Alarm Clock": 1}
+
+
+def test_rejects_are_named_with_their_causes(tmp_path):
+    bad = {"art/cat/empty.jpg": b"", "art/cat/page.jpg": b"<html>", "art/loose.png": None}
+    summary = pack(write_files(tmp_path / "in", CLEAN | bad), tmp_path / "out")
+    assert summary["domains"] == {"art": 2, "photo": 1}
+    assert summary["rejected"] == [
+        {"file": "art/cat/empty.jpg", "cause": "empty file"},
+        {"file": "art/cat/page.jpg", "cause": "not an image in a supported format"},
+        {"file": "art/loose.png", "cause": "not inside a DOMAIN/CLASS folder"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"notes.txt": b"x"}, "no images in"),
+        ({"cat/1.png": None}, "no images in"),
+        ({"art/train/cat/1.png": None}, "deeper than DOMAIN/CLASS/FILE"),
+        ({"art/cat/1.png": b"x"}, "can be decoded"),
+        ({"art/a/1.png": None, "art/A/2.png": None}, "differ only in letter case"),
+    ],
+)
+def test_a_source_that_cannot_be_packed_leaves_nothing(files, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        pack(write_files(tmp_path / "in", files), tmp_path / "out")
+    assert not list((tmp_path / "out").glob("*"))
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "shard-000000.tar", "thesis.tex"])
+def test_nothing_is_overwritten(name, images, tmp_path):
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(InputError, match=r"not empty|already holds"):
+        pack(images, tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_killed_pack_looks_unfinished_and_can_be_repeated(images, shards, tmp_path):
+    script = """if True:
+        import os, sys, unstyle
+        unstyle.pack(*sys.argv[1:], on_progress=lambda n, _: n == 100 and os.kill(os.getpid(), 9))
+    """
+    assert run([sys.executable, "-c", script, images, tmp_path]).returncode == -signal.SIGKILL
+    assert [path.name for path in tmp_path.iterdir()] == [".partial"]
+    with pytest.raises(InputError, match="`unstyle pack` finished"):
+        inspect(tmp_path)
+    assert pack(images, tmp_path) == inspect(shards)
+
+
+@pytest.mark.parametrize("name", ["shard-000000.tar", "index.npy", "manifest.json"])
+def test_damage_is_found(name, tmp_path):
+    pack(write_files(tmp_path / "in", CLEAN), tmp_path / "out")
+    content = bytearray((tmp_path / "out" / name).read_bytes())
+    content[min(600, len(content) - 1)] ^= 0xFF
+    (tmp_path / "out" / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        inspect(tmp_path / "out", verify=True)
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        ShardSet(tmp_path / "out").read(0)
