@@ -31,9 +31,15 @@ class StoppedError(UnstyleError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, suggesting the nearest one."""
     names = list(known)
-    nearest = get_close_matches(name, names, n=1)
-    remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    meant = nearest(name, names)
+    remedy = f"did you mean {meant!r}?" if meant else f"choose from {', '.join(names)}"
     return InputError(f"unknown {kind} {name!r}; {remedy}")
+
+
+def nearest(name: str, known: list[str]) -> str | None:
+    """The name that was probably meant: the same inside a dotted group, or one spelled like it."""
+    in_a_group = [other for other in known if other.endswith(f".{name}")]
+    return next(iter(in_a_group or get_close_matches(name, known, n=1)), None)
 
 
 def first_line(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from unstyle.core.errors import InputError
 from unstyle.core.networks.backbones import trained_backbone
+from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.core.tensor_files import read_tensors, write_tensors
 
@@ -39,6 +40,8 @@ class Model:
         from torch.fx.experimental.optimization import fuse
 
         network = fuse(self.network(), inplace=True)
+        if device.type == "cpu":
+            use_winograd(network)
         return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def save(self, path: Path) -> None:

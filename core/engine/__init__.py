@@ -11,6 +11,7 @@ from unstyle.core.engine.gradients import phase_gradients
 from unstyle.core.engine.updater import Updater
 from unstyle.core.engine.zero import ZeroUpdater
 from unstyle.core.method import Batch, Compilable, Method
+from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.ranks import Ranks
 
 
@@ -47,6 +48,8 @@ class Engine:
         if execution.zero_stage is None:
             # ZeRO needs contiguous weights; there, the images alone carry the layout.
             method.to(memory_format=torch.channels_last)
+        if execution.device.type == "cpu":
+            use_winograd(method)
         if execution.compile:
             _compile(method)
 

@@ -28,12 +28,16 @@ class SagNetSettings(Options):
 
 
 def separate_style(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each image's normalized content, and its style: a mean and a deviation (equations 1, 2)."""
+    """Each image's centred features, and its style: a mean and a deviation (equations 1, 2).
+
+    The content is the first over the last. Callers divide their own small factor instead.
+    """
     features = features.float()
     mean = features.mean((2, 3), keepdim=True)
     centred = features - mean
-    deviation = (centred.square().mean((2, 3), keepdim=True) + _EPSILON).sqrt()
-    return centred / deviation, mean, deviation
+    length = torch.linalg.vector_norm(centred, dim=(2, 3), keepdim=True)
+    deviation = (length.square() / features.shape[2:].numel() + _EPSILON).sqrt()
+    return centred, mean, deviation
 
 
 class StyleAgnosticClassifier(Classifier):
@@ -49,19 +53,20 @@ class StyleAgnosticClassifier(Classifier):
 
     def forward(self, batch: Batch) -> Output:
         features = self.stages[: self.settings.stage](batch.images)
-        content, mean, deviation = separate_style(features)
+        centred, mean, deviation = separate_style(features)
         other = torch.randperm(len(features), device=features.device)
 
         if self.settings.content_biased:  # equations 3 to 5
             alpha = torch.rand(len(features), 1, 1, 1, device=features.device)
             mixed_mean = mean[other].lerp(mean, alpha)
             mixed_deviation = deviation[other].lerp(deviation, alpha)
-            features = mixed_mean.addcmul(content, mixed_deviation).to(features.dtype)
+            features = mixed_mean.addcmul(centred, mixed_deviation / deviation).to(features.dtype)
         logits = self.head(self.stages[self.settings.stage :](features))
         if self.style_network is None:
             return Output(logits)
 
-        own_style = mean.addcmul(content.detach()[other], deviation)  # equation 7
+        # Equation 7. The borrowed content passes no gradient back.
+        own_style = mean.addcmul(centred.detach()[other], deviation / deviation.detach()[other])
         guess = self.style_network(own_style.to(features.dtype)).float().log_softmax(1)
         confusion = -self.settings.lambda_adv * guess.mean()  # equation 9
         terms = {"adversarial": Term(confusion, only=["affine"], clip=self.settings.clip_adv)}

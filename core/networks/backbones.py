@@ -8,6 +8,8 @@ import torchvision
 from torch import Tensor, nn
 
 from unstyle.core.method import Compilable
+from unstyle.core.networks.stem import pool_then_normalize
+from unstyle.core.networks.winograd import runs_eagerly_in_cpu_float32
 
 # The stem counts as a stage, as in the SagNet paper.
 _RESNET_STAGES = (
@@ -27,6 +29,17 @@ class Stage(nn.Sequential, Compilable):
         return super().forward(features)
 
 
+class Stem(Stage):
+    conv1: nn.Conv2d
+    bn1: nn.BatchNorm2d
+    maxpool: nn.MaxPool2d
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.bn1.training and runs_eagerly_in_cpu_float32(features):
+            return pool_then_normalize(features, self.conv1, self.bn1, self.maxpool).relu_()
+        return super().forward(features)
+
+
 def plain_backbone(name: str, classes: int) -> nn.Module:
     """torchvision's own module, with random weights."""
     return torchvision.models.get_model(name, num_classes=classes)
@@ -42,6 +55,6 @@ def trained_backbone(name: str, classes: int, weights: Mapping[str, Tensor]) -> 
 
 def split_into_stages(backbone: nn.Module) -> list[Stage]:
     return [
-        Stage(OrderedDict((name, backbone.get_submodule(name)) for name in names))
-        for names in _RESNET_STAGES
+        kind(OrderedDict((name, backbone.get_submodule(name)) for name in names))
+        for kind, names in zip([Stem, *[Stage] * 4], _RESNET_STAGES, strict=True)
     ]

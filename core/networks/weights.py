@@ -1,10 +1,8 @@
 """Finding and reading pretrained weights."""
 
-import pickle
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -51,7 +49,7 @@ def read_weights(path: Path, backbone: str) -> dict[str, Tensor]:
             found = load_file(path)
         else:
             found = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (SafetensorError, pickle.UnpicklingError, EOFError, RuntimeError, TypeError) as error:
+    except Exception as error:  # unpickling damaged bytes can raise any type
         raise InputError(
             f"{path} is not a plain file of tensors; give safetensors or a saved state dict"
         ) from error

@@ -58,10 +58,10 @@ def test_groups_divide_the_parameters(name):
 
 
 def test_style_is_the_mean_and_the_biased_deviation():
-    content, mean, deviation = separate_style(torch.tensor([[[[1.0, 1.0], [5.0, 5.0]]]]))
+    centred, mean, deviation = separate_style(torch.tensor([[[[1.0, 1.0], [5.0, 5.0]]]]))
     assert mean.item() == 3
     assert deviation.item() == pytest.approx(math.sqrt(4 + 1e-5), rel=1e-7)
-    assert content.flatten().tolist() == pytest.approx([-1, -1, 1, 1], abs=1e-5)
+    assert centred.flatten().tolist() == [-2, -2, 2, 2]
 
 
 def test_unlabelled_images_feed_only_the_adversary():
