@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/unstyle demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check

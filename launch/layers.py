@@ -1,6 +1,6 @@
 """Resolving settings from their layers: the protocol, then a file, then single keys."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 
-from unstyle.core.errors import InputError, first_line, unknown
+from unstyle.core.errors import InputError, first_line, nearest, unknown
 from unstyle.core.methods import find_method
 from unstyle.core.options import Options
 from unstyle.launch.protocols import PROTOCOLS
@@ -29,11 +29,15 @@ def resolve_settings(
         raise unknown("protocol", protocol, PROTOCOLS)
     given = PROTOCOLS[protocol] | (_read_file(file) if file else {}) | flatten(overrides)
     of_method = {key: given.pop(key) for key in list(given) if key.startswith("method.")}
+
+    def own_kind() -> type[Options]:
+        return find_method(method).Settings
+
     # Finding the method imports torch, so a mistake among the other keys is reported first.
-    settings = _validate(Settings, given)
+    settings = _validate(Settings, given, others=lambda: _keys(own_kind(), "method."))
     if settings.select == "best" and settings.validate_every is None:
         raise InputError("select=best has only the last step to choose from; set validate_every")
-    return replace(settings, method=_validate(find_method(method).Settings, of_method, "method."))
+    return replace(settings, method=_validate(own_kind(), of_method, "method."))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str | None]:
@@ -92,8 +96,18 @@ def _read_file(path: Path) -> dict[str, Any]:
     return flatten(content.get("settings", content) if is_run_config else content)
 
 
-def _validate(kind: type[OptionsT], given: Mapping[str, Any], prefix: str = "") -> OptionsT:
-    known = [prefix + key for key in flatten(asdict(kind()))]
+def _keys(kind: type[Options], prefix: str) -> list[str]:
+    return [prefix + key for key in flatten(asdict(kind()))]
+
+
+def _validate(
+    kind: type[OptionsT],
+    given: Mapping[str, Any],
+    prefix: str = "",
+    others: Callable[[], list[str]] = list,
+) -> OptionsT:
+    """`others` gives more keys to suggest, when an unknown one is near none of `kind`'s."""
+    known = _keys(kind, prefix)
     nested: dict[str, Any] = {}
     for key, value in given.items():
         if key not in known:
@@ -101,7 +115,7 @@ def _validate(kind: type[OptionsT], given: Mapping[str, Any], prefix: str = "") 
                 continue  # a heading in a file, with its lines commented out
             if not known:
                 raise InputError(f"unknown setting {key!r}; this method has none of its own")
-            raise unknown("setting", key, known)
+            raise unknown("setting", key, known if nearest(key, known) else known + others())
         *groups, name = key.removeprefix(prefix).split(".")
         place = nested
         for group in groups:

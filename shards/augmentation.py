@@ -50,8 +50,9 @@ def draw_augmentation(
     def uniform(*shape: int) -> Floats:
         return random.random((batch, *shape))[share]
 
-    extents = _crop_extents(options, sizes, uniform(_CROP_ATTEMPTS), uniform(_CROP_ATTEMPTS))
-    corners = np.floor(uniform(2) * (sizes - extents + 1))
+    extents, drawn = _crop_extents(options, sizes, uniform(_CROP_ATTEMPTS), uniform(_CROP_ATTEMPTS))
+    room = sizes - extents
+    corners = np.floor(np.where(drawn[:, None], uniform(2) * (room + 1), room / 2))
     boxes = np.hstack([corners, corners + extents]).astype(np.float32)
     mirrored = uniform() < options.flip
     boxes[mirrored] = boxes[mirrored][:, [0, 3, 2, 1]]
@@ -61,8 +62,10 @@ def draw_augmentation(
     return boxes, ColourChanges(uniform(4).argsort(1), amounts, uniform() < options.grey)
 
 
-def _crop_extents(options: AugmentOptions, sizes: Sizes, areas: Floats, ratios: Floats) -> Floats:
-    """The first attempt that fits, or else the largest crop of an allowed shape."""
+def _crop_extents(
+    options: AugmentOptions, sizes: Sizes, areas: Floats, ratios: Floats
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """The first attempt that fits, or else the largest allowed shape; and whether one fitted."""
     least, widest = options.min_crop_area, options.max_crop_ratio
     areas = sizes.prod(1, keepdims=True) * (least + (1 - least) * areas)
     ratios = widest ** (2 * ratios - 1)
@@ -70,7 +73,7 @@ def _crop_extents(options: AugmentOptions, sizes: Sizes, areas: Floats, ratios: 
     largest = np.minimum(sizes, sizes[:, ::-1] * widest).round()
     attempts = np.concatenate([attempts, largest[:, None]], axis=1)
     fits = ((attempts > 0) & (attempts <= sizes[:, None])).all(2)
-    return attempts[np.arange(len(sizes)), fits.argmax(1)]
+    return attempts[np.arange(len(sizes)), fits.argmax(1)], fits[:, :-1].any(1)
 
 
 def centre_boxes(sizes: Sizes, preprocessing: Preprocessing) -> Boxes:

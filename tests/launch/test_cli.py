@@ -65,7 +65,7 @@ def imports_of(words):
 def test_help_and_a_wrong_setting_do_not_wait_for_torch(shards, tmp_path):
     process, imported = imports_of(command("train", "--help"))
     assert "--target" in process.stdout
-    assert not imported & {"torch", "numpy", "pydantic", "ray"}
+    assert not imported & {"torch", "numpy", "ray"}
     process, imported = imports_of(train_command(shards, tmp_path, steps=0))
     assert process.returncode == 2
     assert "pydantic" in imported

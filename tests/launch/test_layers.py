@@ -85,4 +85,5 @@ def test_a_wrong_file_is_explained(content, message, tmp_path):
 
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    manual = manual.partition("## Pretrained weights")[0]
     assert set(re.findall(r"^\| `([\w.]+)` \|", manual, re.M)) == set(flatten(asdict(resolve())))

@@ -60,8 +60,7 @@ def test_draws_have_torchvisions_distributions(size):
 
     top, left, bottom, right = boxes.T
     ours = {"height": bottom - top, "width": abs(right - left)}
-    if size != (300, 40):  # where no attempt fits, torchvision centres the crop
-        ours |= {"top": top, "left": np.minimum(left, right)}
+    ours |= {"top": top, "left": np.minimum(left, right)}
     for number, kind in enumerate(["brightness", "contrast", "saturation", "hue"]):
         ours[f"{kind}_factor"] = changes.amounts[:, number]
     for key, values in ours.items():
@@ -99,12 +98,14 @@ def test_the_test_view_agrees_with_torchvision(decoder, resize):
     crops = decoder.crop(decoder.decode([encode(image, "PNG") for image in images]), boxes, 64)
     for image, crop in zip(images, crops, strict=True):
         expected = tv.center_crop(tv.resize(image, resize or [64, 64]), 64)
-        assert np.abs(crop.numpy() - np.asarray(expected, int)).max() <= 1
+        # At an image's edge DALI repeats the last pixel, where Pillow shortens its filter.
+        assert np.abs(crop.numpy() - np.asarray(expected, int))[2:-2, 2:-2].max() <= 1
+        assert distance(crop.numpy(), expected) < 0.3
 
 
 def test_the_gpu_pipelines_are_well_formed():
     from unstyle.shards.decoders.dali import cropping, decoding
 
-    placement = {"device_id": 0, "num_threads": 1}
+    placement = {"device_id": None, "num_threads": 1}
     assert b"mixed" in decoding(True, **placement).serialize()
     assert b"gpu" in cropping(True, 224, **placement).serialize()
