@@ -72,7 +72,7 @@ def _crop_extents(
     attempts = np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2)).round()
     largest = np.minimum(sizes, sizes[:, ::-1] * widest).round()
     attempts = np.concatenate([attempts, largest[:, None]], axis=1)
-    fits = ((attempts > 0) & (attempts <= sizes[:, None])).all(2)
+    fits = np.all((attempts > 0) & (attempts <= sizes[:, None]), axis=2)
     return attempts[np.arange(len(sizes)), fits.argmax(1)], fits[:, :-1].any(1)
 
 

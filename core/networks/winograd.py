@@ -76,7 +76,7 @@ class _Convolution(torch.autograd.Function):
 
 def _is_wanted(node: Any) -> bool:
     """`needs_input_grad` is true even in a pass that is restricted to other parameters."""
-    return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    return node is not None and torch._C._will_engine_execute_node(node)
 
 
 def _turned(kernel: Tensor) -> Tensor:
