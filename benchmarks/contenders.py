@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import count, islice, repeat
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -23,7 +24,8 @@ from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import Settings
 from unstyle.shards.format import Manifest
 
-# A baseline with some improvements, or unstyle with some settings changed.
+# A baseline with some improvements, or unstyle with some settings changed. `without`
+# names modules of unstyle.core.networks whose CPU rewrites are switched off.
 CONTENDERS: dict[str, Improvements | dict[str, Any]] = {
     "baseline": Improvements(),
     "+restricted": Improvements(restricted_backward=True),
@@ -31,6 +33,8 @@ CONTENDERS: dict[str, Improvements | dict[str, Any]] = {
     "+tuned-process": Improvements(
         restricted_backward=True, channels_last=True, tuned_process=True
     ),
+    "+unstyle-pipeline": {"precision": "fp32", "without": ["winograd", "backbones"]},
+    "+winograd": {"precision": "fp32", "without": ["backbones"]},
     "unstyle-fp32": {"precision": "fp32"},
     "unstyle": {},
     "unstyle-compiled": {"compile": True},
@@ -78,7 +82,8 @@ def measure(trial: Trial) -> dict[str, float]:
     # The decoded cache is counted against unstyle; the baseline's workers are not counted.
     figures["peak_host_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     if device.type == "cuda":
-        figures["peak_gpu_mb"] = torch.cuda.max_memory_allocated() / 2**20
+        free, total = torch.cuda.mem_get_info()  # torch's own count would leave out DALI's pool
+        figures["peak_gpu_mb"] = (total - free) / 2**20
     return figures
 
 
@@ -94,6 +99,11 @@ def _baseline(trial: Trial, improvements: Any, device: torch.device) -> Training
 
 
 def _unstyle(trial: Trial, changes: Any, _: torch.device) -> Training:
+    changes = dict(changes)
+    for module in changes.pop("without", []):
+        patch(
+            f"unstyle.core.networks.{module}.runs_eagerly_in_cpu_float32", lambda _: False
+        ).start()
     settings = Settings(
         image_size=trial.image_size,
         batch_size=trial.batch_size,

@@ -1,11 +1,12 @@
 """Versioned safetensors files. They hold tensors and JSON, so loading one runs no code."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
@@ -17,7 +18,8 @@ FORMAT_VERSION = 1
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
     # One metadata key keeps the bytes reproducible: safetensors writes several in random order.
-    metadata = {"unstyle": json.dumps({"format_version": FORMAT_VERSION, **facts})}
+    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors)}
+    metadata = {"unstyle": json.dumps({**header, **facts})}
     with atomic(path) as partial:
         partial.write_bytes(save(dict(tensors), metadata))
 
@@ -31,4 +33,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             raise InputError(f"{path} was not written by unstyle; give a run folder or its export")
         if version > FORMAT_VERSION:
             raise InputError(f"{path} is in the newer format {version}; upgrade unstyle")
-        return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if _checksum(tensors) != facts.pop("crc32", None):
+        raise SafetensorError("the tensors differ from those that were written")
+    return tensors, facts
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].numpy().data, checksum)
+    return checksum

@@ -15,10 +15,7 @@ from unstyle.launch.job import Job
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.decoders import open_decoder
 from unstyle.shards.loader import Loader, Supply
-from unstyle.shards.splits import source_rows
-
-# Compiling takes a minute or two. It gains nothing on a CPU, where convolutions are the cost.
-_IMAGES_WORTH_COMPILING = 5_000_000  # for each GPU
+from unstyle.shards.splits import source_labels, source_rows
 
 
 class Assembly:
@@ -39,9 +36,11 @@ class Assembly:
             ranks=ranks.count,
         )
 
+        self.labels = source_labels(data, job.sources)
+        self.classes = [data.manifest.classes[label] for label in self.labels]
         torch.manual_seed(settings.seed)
         task = Task(
-            classes=len(data.manifest.classes),
+            classes=len(self.classes),
             backbone=settings.backbone,
             pretrained=read_weights(job.pretrained, settings.backbone) if job.pretrained else None,
             dropout=settings.dropout,
@@ -56,9 +55,9 @@ class Assembly:
         job, data, settings = self.job, self.loader.data, self.job.settings
         training = [source_rows(data, name, settings.validation)[0] for name in job.sources]
         supplies = {
-            name: Supply(training, settings.batch_size)
+            name: Supply(training, settings.batch_size, self.labels)
             if stream.domains == "sources"
-            else Supply([data.rows(job.target)], settings.batch_size, labelled=False)
+            else Supply([data.rows(job.target)], settings.batch_size, labels=None)
             for name, stream in self.engine.method.streams.items()
         }
         steps = range(after_step + 1, settings.steps + 1)
@@ -73,12 +72,11 @@ def plan_execution(job: Job) -> Execution:
     """Settle the settings that were left to the machine."""
     settings = job.settings
     device = choose_device(settings.device)
-    long = settings.steps * settings.batch_size >= _IMAGES_WORTH_COMPILING * job.workers
     return Execution(
         device,
         zero_stage=2 if settings.zero_stage is None and job.workers > 1 else settings.zero_stage,
         bf16=has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16",
-        compile=device.type == "cuda" and long if settings.compile is None else settings.compile,
+        compile=settings.compile,
     )
 
 

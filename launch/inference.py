@@ -18,7 +18,7 @@ from unstyle.core.onnx_export import write_onnx
 from unstyle.core.ranks import Ranks
 from unstyle.launch.run_config import read_config
 from unstyle.launch.run_folder import RunFolder
-from unstyle.launch.scoring import score_domains
+from unstyle.launch.scoring import score_domains, unlearned_classes
 from unstyle.shards.augmentation import centre_boxes
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.cropper import Cropper
@@ -60,6 +60,8 @@ def evaluate(
 ) -> dict[str, DomainScore]:
     """Score a finished run's model on `domains` of packed `data`, by default on all of them."""
     model = _load_model(Path(run))
+    if Path(run).is_file():
+        raise InputError(f"{run} does not say which images trained it; give its run folder")
     config = read_config(RunFolder(Path(run)))
     shards = ShardSet(Path(data))
     is_own_data = shards.manifest.fingerprint == config["data"]["fingerprint"]
@@ -72,6 +74,11 @@ def evaluate(
         else:
             rows[name] = scored_rows(shards, name)
             roles[name] = "seen" if name in config["sources"] else "unseen"
+    if not is_own_data and (unlearned := unlearned_classes(model.classes, shards, rows.values())):
+        raise InputError(
+            f"{data} has the class {unlearned[0]!r}, which the model was not trained on; "
+            "rename or remove its folder and pack again"
+        )
     with closing(Loader(shards, _decoder(device), model.preprocessing)) as loader:
         scores = score_domains(model, loader, rows, Ranks())
     return {name: DomainScore(role=roles[name], **score) for name, score in scores.items()}

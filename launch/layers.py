@@ -93,7 +93,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def _read_file(path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     is_run_config = "format_version" in content
-    return flatten(content.get("settings", content) if is_run_config else content)
+    given = flatten(content.get("settings", content) if is_run_config else content)
+    # A heading whose lines are all commented out reads as null.
+    headings = {key for key, value in asdict(Settings()).items() if isinstance(value, dict)}
+    return {key: value for key, value in given.items() if not (value is None and key in headings)}
 
 
 def _keys(kind: type[Options], prefix: str) -> list[str]:
@@ -111,8 +114,6 @@ def _validate(
     nested: dict[str, Any] = {}
     for key, value in given.items():
         if key not in known:
-            if value is None and (key == "method" or any(k.startswith(f"{key}.") for k in known)):
-                continue  # a heading in a file, with its lines commented out
             if not known:
                 raise InputError(f"unknown setting {key!r}; this method has none of its own")
             raise unknown("setting", key, known if nearest(key, known) else known + others())

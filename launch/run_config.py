@@ -49,8 +49,11 @@ def describe(job: Job, protocol: str, fingerprint: str) -> dict[str, Any]:
 
 
 def write_config(run: RunFolder, config: Mapping[str, Any]) -> None:
-    with atomic(run.config) as partial:
-        YAML().dump(config, partial)
+    try:
+        with atomic(run.config) as partial:
+            YAML().dump(config, partial)
+    except OSError as error:
+        raise InputError(f"cannot write {run.config}: {error.strerror}; put that right") from error
 
 
 def read_config(run: RunFolder) -> dict[str, Any]:

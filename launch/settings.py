@@ -32,8 +32,8 @@ class Settings(Options):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     decoder: Literal["auto", "dali", "torchvision"] = "auto"
     zero_stage: int | None = bounded(None, ge=0, le=2)
-    compile: bool | None = None
-    cache_gb: float = bounded(4.0, ge=0)
+    compile: bool = False
+    cache_gb: float = bounded(4.0, ge=0, le=10**6)
     checkpoint_every: int = bounded(250, ge=1)
     keep_checkpoints: int = bounded(2, ge=1)
     log_every: int = bounded(10, ge=1)

@@ -17,7 +17,7 @@ from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.signals import stop_on_signals
 from unstyle.monitoring.terminal import TrainingDisplay
 from unstyle.shards.dataset import ShardSet
-from unstyle.shards.splits import source_rows
+from unstyle.shards.splits import source_labels, source_rows
 
 log = logging.getLogger(__name__)
 
@@ -100,10 +100,10 @@ def _check_job(job: Job, shards: ShardSet) -> None:
             f"batch_size={batch} cannot be shared by {workers} workers, which need equal shares of "
             f"two images or more; set batch_size={max(2, round(batch / workers)) * workers}"
         )
-    if len(shards.manifest.classes) < 2:
-        raise InputError(f"{job.data} has only one class; pack images of two or more")
     for name in job.sources:
         source_rows(shards, name, job.settings.validation)
+    if len(source_labels(shards, job.sources)) < 2:
+        raise InputError("the sources have only one class; pack images of two or more")
 
 
 def _require_run_folder(run: RunFolder) -> None:

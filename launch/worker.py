@@ -18,7 +18,7 @@ from unstyle.core.model import Model
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
 from unstyle.launch.job import Job
-from unstyle.launch.scoring import score_domains
+from unstyle.launch.scoring import score_domains, unlearned_classes
 from unstyle.monitoring.exporter import Exporter
 from unstyle.monitoring.journal import Journal
 from unstyle.shards.splits import scored_rows, source_rows
@@ -42,6 +42,11 @@ def work(job: Job, stop: Callable[[], bool], observers: Sequence[Observer] = ())
             raise TrainingError(
                 "the GPU is out of memory; lower cache_gb, add workers, or lower batch_size"
             ) from error
+        except OSError as error:
+            raise TrainingError(
+                f"cannot write in {job.run.path}: {error.strerror}; "
+                "put that right and repeat the command"
+            ) from error
 
 
 class _Worker:
@@ -60,6 +65,11 @@ class _Worker:
 
         if ranks.is_first:
             log.info("Training %s with %s", job.method, self._setup_in_words())
+            target = [scored_rows(self.data, job.target)]
+            if unlearned := unlearned_classes(self.parts.classes, self.data, target):
+                log.warning(
+                    "No source has %s: the target's will count as wrong", ", ".join(unlearned)
+                )
             if resumed:
                 log.info("Resuming after step %d", resumed.progress.step)
             journal = Journal(job.run.journal, resumed.progress.step if resumed else 0)
@@ -104,7 +114,8 @@ class _Worker:
                 "target_accuracy": scores[job.target]["accuracy"],
                 "images_per_second": self.loop.images_per_second(),
                 "setup": self._setup(),
-                "classes": model.classes,
+                "classes": model.classes
+                + unlearned_classes(model.classes, self.data, rows.values()),
                 "domains": scores,
             }
         )
@@ -116,7 +127,7 @@ class _Worker:
 
     def _model(self, weights: Weights) -> Model:
         settings = self.job.settings
-        return Model(settings.backbone, self.data.manifest.classes, settings.preprocessing, weights)
+        return Model(settings.backbone, self.parts.classes, settings.preprocessing, weights)
 
     def _setup(self) -> dict[str, str | int | None]:
         execution = self.parts.engine.execution

@@ -20,6 +20,8 @@ MAX_FILE_BYTES = 2**30
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF", "PPM")
 _JPEG_FORMATS = ("JPEG", "MPO")  # cameras write MPO: a JPEG with more pictures after it
 _PNG_BIT_DEPTH_OFFSET = 24
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_JPEG_SCAN = b"\xff\xda"
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels or {MAX_SIDE} pixels a side"
 
 # The limits above take its place.
@@ -67,7 +69,11 @@ def standardize(path: Path) -> Encoded:
             image.draft("L", (1, 1))  # a JPEG is still read to its end, but is not rendered whole
             image.load()
             return Encoded(data, extension, width, height)
+        if image.mode == "I" and image.format == "TIFF":
+            raise UnusableImageError("signed or 32-bit grey levels, which have no set white")
         plain = _as_seen(image)
+    except UnusableImageError:
+        raise
     except UnidentifiedImageError:
         raise UnusableImageError("not an image in a supported format") from None
     except Image.DecompressionBombError:
@@ -99,11 +105,19 @@ def _is_ordinary(image: Image.Image, data: bytes) -> bool:
     if image.format == "PNG":
         # Pillow skips the checksums when it decodes, and other decoders do not.
         Image.open(io.BytesIO(data)).verify()
-        if data[_PNG_BIT_DEPTH_OFFSET] != 8 or image.has_transparency_data:
+        if data[_PNG_BIT_DEPTH_OFFSET] != 8 or image.has_transparency_data or _PNG_END not in data:
             return False
-    elif image.format not in _JPEG_FORMATS:
+    elif image.format not in _JPEG_FORMATS or not _has_tidy_header(data):
         return False
     return image.mode in ("RGB", "L") and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+
+
+def _has_tidy_header(jpeg: bytes) -> bool:
+    """Pillow passes over stray bytes between a JPEG's segments, and DALI refuses them."""
+    at = 2
+    while jpeg.startswith(b"\xff", at) and not jpeg.startswith(_JPEG_SCAN, at):
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return jpeg.startswith(_JPEG_SCAN, at)
 
 
 def _as_seen(image: Image.Image) -> Image.Image:

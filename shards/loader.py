@@ -35,7 +35,7 @@ class Supply:
 
     pools: Sequence[Rows]  # one for each domain
     batch_size: int  # over all ranks
-    labelled: bool = True
+    labels: Rows | None  # in order, to be numbered from 0; None withholds every label
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,13 @@ class Loader:
         sizes = self._sizes(rows)
         random = np.random.default_rng([*key, step])
         boxes, changes = draw_augmentation(augment, random, sizes, supply.batch_size, share)
+        labels = None
+        if supply.labels is not None:
+            labels = self._on_device(np.searchsorted(supply.labels, self.data.index["label"][rows]))
         return _Drawn(
             self._cropper.crop(rows.tolist(), sizes, boxes, self.preprocessing.image_size),
             changes,
-            self._on_device(self.data.index["label"][rows]) if supply.labelled else None,
+            labels,
             self._on_device(domains),
         )
 

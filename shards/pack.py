@@ -36,6 +36,7 @@ def pack(
         What `inspect` says of the result. Files that cannot be decoded are under `rejected`.
     """
     found, rejected = scan(Path(source))
+    strays = len(rejected)
     entries = found if lists is None else apply_lists(found, Path(lists))
     classes = _class_names(entries)
     labels = {key: label for label, key in enumerate(classes)}
@@ -51,11 +52,12 @@ def pack(
             if on_progress:
                 on_progress(done, len(entries))
         domains, index = writer.finish()
-        if not domains:
-            raise InputError(
-                f"no image in {source} can be decoded ({rejected[-1].file}: {rejected[-1].cause}); "
-                "convert them to JPEG or PNG"
-            )
+        for reject in rejected[strays:]:
+            if (domain := reject.file.partition("/")[0]) not in domains:
+                raise InputError(
+                    f"no image in {Path(source, domain)} can be decoded ({reject.file}: "
+                    f"{reject.cause}); convert them to JPEG or PNG, or move that domain away"
+                )
         rejected.sort(key=lambda reject: reject.file)
         unlisted = len(found) - len(entries)
         manifest = Manifest(list(classes.values()), domains, index, rejected, unlisted)
@@ -99,6 +101,9 @@ def _staged(folder: Path) -> Iterator[Path]:
                 f"cannot write in {folder}: {error.strerror}; put that right and pack again"
             ) from error
         finally:
+            if not (folder / MANIFEST).exists():
+                for moved in _packed_files(folder):
+                    moved.unlink()
             shutil.rmtree(staging, ignore_errors=True)
 
 

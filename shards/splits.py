@@ -1,5 +1,6 @@
 """Which images of a domain train, validate and test."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,12 @@ def source_rows(data: ShardSet, domain: str, options: SplitOptions) -> tuple[Row
     count = min(max(1, round(options.fraction * len(pool))), len(pool) - 1)
     held_out = permute(np.arange(count), len(pool), [options.seed])
     return np.delete(pool, held_out), pool[np.sort(held_out)]
+
+
+def source_labels(data: ShardSet, sources: Sequence[str]) -> Rows:
+    """The labels that a model learns. Other domains' classes must not even widen its head."""
+    rows = np.concatenate([data.rows(name, Split.TRAIN | Split.VALIDATION) for name in sources])
+    return np.unique(data.index["label"][rows]).astype(np.int64)
 
 
 def scored_rows(data: ShardSet, domain: str) -> Rows:

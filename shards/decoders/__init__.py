@@ -1,5 +1,6 @@
 """Decoding, cropping and resizing, on the training device."""
 
+import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Literal, Protocol
@@ -7,8 +8,10 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from unstyle.core.errors import InputError
+from unstyle.core.errors import InputError, first_line
 from unstyle.shards.augmentation import Boxes
+
+log = logging.getLogger(__name__)
 
 LARGEST_CALL = 256  # images
 
@@ -37,7 +40,13 @@ def open_decoder(choice: Literal["auto", "dali", "torchvision"], device: torch.d
     if choose_decoder(choice) == "dali":
         from unstyle.shards.decoders.dali import DaliDecoder
 
-        return DaliDecoder(device)
+        try:
+            return DaliDecoder(device)
+        except RuntimeError as error:
+            problem = f"DALI cannot start ({first_line(error)}); install the build for your CUDA"
+            if choice == "dali":
+                raise InputError(problem) from error
+            log.warning("%s. Decoding with torchvision", problem)
     from unstyle.shards.decoders.torchvision import TorchvisionDecoder
 
     return TorchvisionDecoder(device)

@@ -43,6 +43,7 @@ class DaliDecoder:
         self._gpu = device.type == "cuda"
         self._placement = {"device_id": device.index, "num_threads": torch.get_num_threads()}
         self._decoding = decoding(self._gpu, **self._placement)
+        self._decoding.build()
         self._cropping: dict[int, Any] = {}
 
     def decode(self, files: Sequence[bytes]) -> list[Tensor]:

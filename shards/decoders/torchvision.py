@@ -17,8 +17,21 @@ class TorchvisionDecoder:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def decode(self, files: Sequence[bytes]) -> list[Tensor]:
+        if self._stream is None:
+            return self._decode(files)
+        # nvJPEG writes without waiting for the stream whose memory it was given. On training's
+        # stream, that could be a freed block that queued kernels still read.
+        with torch.cuda.stream(self._stream):
+            images = self._decode(files)
+        self._stream.synchronize()
+        for image in images:
+            image.record_stream(torch.cuda.current_stream(self.device))
+        return images
+
+    def _decode(self, files: Sequence[bytes]) -> list[Tensor]:
         buffers = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
         jpegs = [number for number, file in enumerate(files) if file.startswith(_JPEG_MAGIC)]
         images = {}

@@ -95,6 +95,8 @@ def _lines(folder: Path) -> Iterator[_Line]:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}; restore it") from error
         for number, line in enumerate(text.split("\n"), start=1):
             if line.strip():
                 yield _Line(f"{path}, line {number}", *_parse(line), split)

@@ -49,11 +49,12 @@ def test_a_stop_writes_a_checkpoint_at_its_own_step(tmp_path):
     assert saved_steps(tmp_path) == [2, 3]
 
 
-def test_a_damaged_checkpoint_is_passed_over(tmp_path, caplog):
+@pytest.mark.parametrize("ending", [b"", b"overwrite!"], ids=["cut short", "changed"])
+def test_a_damaged_checkpoint_is_passed_over(ending, tmp_path, caplog):
     expected = run_loop(tmp_path / "unbroken").selected()
     run_loop(tmp_path, stop_at=7)
     newest = checkpoint_paths(tmp_path)[-1]
-    newest.write_bytes(newest.read_bytes()[:-10])
+    newest.write_bytes(newest.read_bytes()[:-10] + ending)
     torch.testing.assert_close(run_loop(tmp_path).selected(), expected, atol=0, rtol=0)
     assert newest.name in caplog.text
 

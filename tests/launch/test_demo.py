@@ -61,7 +61,7 @@ def test_evaluate_matches_classes_by_name_and_agrees_with_predict(images, sagnet
     assert score["accuracy"] == pytest.approx(100 * np.mean(hits))
     assert score["accuracy"] > 50
     assert score["role"] == "seen"
-    with pytest.raises(InputError, match="other has the class 'comet'"):
+    with pytest.raises(InputError, match="has the class 'comet'"):
         evaluate(sagnet, data=tmp_path / "shards")
 
 

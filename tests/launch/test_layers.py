@@ -38,6 +38,7 @@ def test_later_layers_win(tmp_path):
         ("method.lamda_adv=1", "did you mean 'method.lambda_adv'?"),
         ("lambda_adv=1", "did you mean 'method.lambda_adv'?"),
         ("lr=1", "did you mean 'optimizer.lr'?"),
+        ("augment=null", "unknown setting 'augment'"),
         ("steps=many", "steps cannot be 'many'"),
         ("steps=0", "steps cannot be '0'"),
         ("zero_stage=3", "less than or equal to 2"),

@@ -82,9 +82,12 @@ def test_the_target_influences_only_its_own_score(images, finished, tmp_path):
         if number % 3:
             ImageOps.invert(Image.open(path)).save(target / "star" / f"moved-{number}.png")
         path.unlink()
+    shutil.copytree(images / "striped/star", target / "asterisk")  # a class that no source has
     pack(changed, tmp_path / "shards")
     out = tmp_path / "run"
-    train_tiny(tmp_path / "shards", out, target="a-target")
+    result = train_tiny(tmp_path / "shards", out, target="a-target")
+    assert result["classes"][-1] == "asterisk"
+    assert sum(result["domains"]["a-target"]["confusion"][-1][:-1]) == 10
     assert untimed(journal(out)) == untimed(journal(finished))
     assert (out / "model.safetensors").read_bytes() == (finished / "model.safetensors").read_bytes()
     with pytest.raises(InputError, match="the data's fingerprint was"):

@@ -29,6 +29,8 @@ def ink():
 AWKWARD = {
     "cmyk": (encode(COLOUR.convert("CMYK"), "JPEG", quality=95), COLOUR),
     "progressive": (encode(COLOUR, "JPEG", progressive=True, quality=95), COLOUR),
+    "stray bytes": (encode(COLOUR, "JPEG").replace(b"\xff\xdb", b"\0\0\xff\xdb", 1), COLOUR),
+    "png without its last checksum": (encode(COLOUR, "PNG")[:-4], COLOUR),
     "rotated jpeg": (rotated("JPEG"), COLOUR),
     "rotated png": (rotated("PNG"), COLOUR),
     "camera mpo": (encode(COLOUR, "MPO", save_all=True, append_images=[GREY], quality=95), COLOUR),
@@ -84,6 +86,7 @@ def too_many_pixels():
         (encode(picture(400, 400), "JPEG", progressive=True)[:-300], "truncated"),
         (encode(COLOUR, "PNG")[:-300], "damaged"),
         (with_a_bad_checksum(), "checksum"),
+        (encode(GREY.convert("I"), "TIFF"), "32-bit grey levels"),
         (too_many_pixels(), "over the limit of 120 megapixels"),
         (encode(Image.new("L", (40_000, 1)), "PNG"), "32768 pixels a side"),
     ],

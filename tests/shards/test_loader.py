@@ -28,7 +28,7 @@ def open_loader(data, decoder="dali", **options):
 
 def load(data, steps, seed=0, **options):
     """The images, labels and domains of these steps' batches."""
-    supply = Supply([data.rows(name) for name in ("flat", "neon", "speckled")], 24)
+    supply = Supply([data.rows(name) for name in ("flat", "neon", "speckled")], 24, np.arange(4))
     with open_loader(data, **options) as loader:
         batches = loader.training_batches({"source": supply}, AugmentOptions(), seed, steps)
         return [vars(batch["source"]) for batch in batches]
@@ -76,7 +76,7 @@ def test_decoding_in_pieces_changes_nothing(shards, monkeypatch):
 
 def test_an_unlabelled_stream_carries_no_labels(shards):
     data = ShardSet(shards)
-    supplies = {"target": Supply([data.rows("striped")], 6, labelled=False)}
+    supplies = {"target": Supply([data.rows("striped")], 6, labels=None)}
     with open_loader(data) as loader:
         [batch] = loader.training_batches(supplies, AugmentOptions(), 0, range(1, 2))
     assert batch["target"].labels is None

@@ -73,6 +73,7 @@ def test_rejects_are_named_with_their_causes(tmp_path):
         ({"cat/1.png": None}, "no images in"),
         ({"art/train/cat/1.png": None}, "deeper than DOMAIN/CLASS/FILE"),
         ({"art/cat/1.png": b"x"}, "can be decoded"),
+        (CLEAN | {"sketch/cat/1.png": b"x"}, "sketch can be decoded"),
         ({"art/a/1.png": None, "art/A/2.png": None}, "differ only in letter case"),
     ],
 )
@@ -100,6 +101,17 @@ def test_a_killed_pack_looks_unfinished_and_can_be_repeated(images, shards, tmp_
     with pytest.raises(InputError, match="`unstyle pack` finished"):
         inspect(tmp_path)
     assert pack(images, tmp_path) == inspect(shards)
+
+
+def test_ctrl_c_during_the_last_moves_leaves_nothing(images, tmp_path, monkeypatch):
+    def move_then_interrupt(staged, path):
+        staged.replace(path)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("unstyle.shards.pack.commit", move_then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        pack(images, tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["shard-000000.tar", "index.npy", "manifest.json"])
