@@ -9,6 +9,10 @@ from pathlib import Path
 from unstyle.core.errors import InputError
 
 
+class BusyError(InputError):
+    """Another process holds a lock."""
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to; it replaces `path` once the block has ended without error."""
@@ -52,5 +56,5 @@ def locked(path: Path, *, busy: str | None) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
-            raise InputError(busy) from None
+            raise BusyError(busy) from None
         yield

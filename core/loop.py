@@ -34,8 +34,8 @@ class Schedule:
 class Loop:
     """Runs an engine to its last step, or until asked to stop.
 
-    `validate` gives the accuracy of deployed weights on each source. The loop never scores the
-    target, which therefore cannot influence the model that it selects.
+    `validate` gives the accuracy of a step's deployed weights on each source, if they classify.
+    The loop never scores the target, which therefore cannot influence the model it selects.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Loop:
         schedule: Schedule,
         checkpoints: Path,
         resumed: Checkpoint | None,
-        validate: Callable[[Weights], Mapping[str, float]],
+        validate: Callable[[int, Weights], Mapping[str, float]],
         observers: Sequence[Observer],
     ) -> None:
         self.engine = engine
@@ -115,7 +115,9 @@ class Loop:
 
     def _validate(self) -> dict[str, float]:
         weights = self.engine.deployed_weights()
-        by_domain = self.validate(weights)
+        by_domain = self.validate(self.progress.step, weights)
+        if not by_domain:
+            return {}
         accuracy = fmean(by_domain.values())
         best = self.progress.best_accuracy
         if self.schedule.select_best and (best is None or accuracy > best):

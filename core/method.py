@@ -6,8 +6,9 @@ random generator is seeded before each step, so it needs no code to resume.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
@@ -24,6 +25,11 @@ class Task:
     pretrained: Mapping[str, Tensor] | None  # the backbone's weights; None draws them at random
     dropout: float
     optimizer: OptimizerOptions
+    domains: int  # sources
+    image_size: int
+    freeze_batch_norm: bool = False
+    # [M, N, 3, H, W] for a source batch, if the method's settings are `TranslationOptions`.
+    translations: Callable[["Batch"], Tensor] = attrgetter("banked")
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Stream:
     """A supply of images, balanced across its domains. The target's come without labels."""
 
     domains: Literal["sources", "target"] = "sources"
+    # Each image's domain is drawn at random instead; all such streams draw the same domains.
+    random_domains: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Batch:
     images: Tensor  # [N, 3, H, W], normalized
     labels: Tensor | None  # [N]
     domains: Tensor  # [N], positions among the stream's domains
+    banked: Tensor | None = None  # stored translations; methods use `Task.translations`
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,7 @@ class Method(nn.Module, ABC):
     """A way to train. `Settings` describes the `method.*` keys, and an instance is passed in."""
 
     Settings: ClassVar[type[Options]] = Options
+    makes: ClassVar[Literal["classifier", "generator"]] = "classifier"
     streams: ClassVar[Mapping[str, Stream]] = {"source": Stream()}
 
     def __init__(self, task: Task, settings: Any) -> None:

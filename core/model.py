@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from unstyle.core.errors import InputError
 from unstyle.core.networks.backbones import trained_backbone
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.preprocessing import Preprocessing
-from unstyle.core.tensor_files import read_tensors, write_tensors
+from unstyle.core.tensor_files import read_model, write_tensors
 
 
 @dataclass(frozen=True)
@@ -45,16 +43,11 @@ class Model:
         return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def save(self, path: Path) -> None:
-        write_tensors(path, self.weights, self.card())
+        write_tensors(path, self.weights, {"kind": "classifier", **self.card()})
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            weights, card = read_tensors(path)
-        except SafetensorError as error:
-            raise InputError(f"{path} is damaged or not a model; copy it again") from error
-        if "backbone" not in card:
-            raise InputError(f"{path} is a checkpoint; give the folder of a finished run")
+        weights, card = read_model(path, "classifier")
         return cls(
             card["backbone"], card["classes"], Preprocessing(**card["preprocessing"]), weights
         )

@@ -20,6 +20,19 @@ def bounded(default: T, **limits: float) -> T:
 
 
 @dataclass(frozen=True)
+class TranslationOptions(Options):
+    """A method whose settings include these is given translations of its source images."""
+
+    generator: str | None = None
+    translations: int = bounded(1, ge=1, le=64)
+    bank: int = bounded(0, ge=0, le=1000)
+
+    @property
+    def uses_translations(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
 class OptimizerOptions(Options):
     name: Literal["sgd", "adam"] = "sgd"
     lr: float = bounded(0.004, gt=0)

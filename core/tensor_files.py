@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -44,3 +44,17 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].numpy().data, checksum)
     return checksum
+
+
+def read_model(
+    path: Path, kind: Literal["classifier", "generator"]
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The weights and the card of a finished model, which must be of this kind."""
+    try:
+        weights, card = read_tensors(path)
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged or not a model; copy it again") from error
+    found = card.pop("kind", "checkpoint")
+    if found != kind:
+        raise InputError(f"{path} is a {found}; give the folder of a finished {kind} run")
+    return weights, card

@@ -1,17 +1,20 @@
 """Building one rank's engine and loader from a job."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from unstyle.core.devices import choose_device, has_bf16, tune_process
 from unstyle.core.engine import Engine, Execution
+from unstyle.core.generator import Generator
 from unstyle.core.method import Batch, Task
 from unstyle.core.methods import find_method
 from unstyle.core.networks.weights import read_weights
 from unstyle.core.ranks import Ranks
 from unstyle.launch.job import Job
+from unstyle.shards.bank import Bank
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.decoders import open_decoder
 from unstyle.shards.loader import Loader, Supply
@@ -45,7 +48,14 @@ class Assembly:
             pretrained=read_weights(job.pretrained, settings.backbone) if job.pretrained else None,
             dropout=settings.dropout,
             optimizer=settings.optimizer,
+            domains=len(job.sources),
+            image_size=settings.image_size,
+            freeze_batch_norm=settings.freeze_batch_norm,
         )
+        if job.generator and not job.bank:
+            translator = Generator.load(job.generator.model).translator(execution.device)
+            count = settings.method.translations
+            task = replace(task, translations=lambda own: translator.at_random(own.images, count))
         method = find_method(job.method)(task, settings.method)
         self.engine = Engine(
             method, execution, ranks, steps=settings.steps, seed=settings.seed, state=state
@@ -54,8 +64,12 @@ class Assembly:
     def batches(self, after_step: int = 0) -> Iterator[dict[str, Batch]]:
         job, data, settings = self.job, self.loader.data, self.job.settings
         training = [source_rows(data, name, settings.validation)[0] for name in job.sources]
+        sources = Supply(training, settings.batch_size, self.labels)
+        if job.bank:
+            bank = Bank(job.bank, settings.method.bank, data)
+            sources = replace(sources, bank=bank, translations=settings.method.translations)
         supplies = {
-            name: Supply(training, settings.batch_size, self.labels)
+            name: replace(sources, random_domains=stream.random_domains)
             if stream.domains == "sources"
             else Supply([data.rows(job.target)], settings.batch_size, labels=None)
             for name, stream in self.engine.method.streams.items()

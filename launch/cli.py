@@ -4,9 +4,11 @@ import io
 import json
 import logging
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -14,7 +16,7 @@ from typer import Argument, Option
 import unstyle
 from unstyle.core.errors import InputError, UnstyleError
 from unstyle.launch import tables
-from unstyle.launch.protocols import DEFAULT_PROTOCOL
+from unstyle.launch.protocols import GENERATOR_METHOD
 from unstyle.monitoring.terminal import NoteHandler, console, counting
 
 app = typer.Typer(
@@ -83,7 +85,7 @@ def inspect(
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(metavar="METHOD", help="erm or sagnet.")],
+    method: Annotated[str, Argument(metavar="METHOD", help="erm, sagnet, cstargan or dir.")],
     data: Data,
     target: Annotated[str, Option(metavar="DOMAIN", help="The domain to hold out and score.")],
     out: Annotated[Path, Option(metavar="RUN", help="The run folder.")],
@@ -95,8 +97,8 @@ def train(
         str | None, Option(metavar="A,B", help="Domains to train on.  [default: all the others]")
     ] = None,
     protocol: Annotated[
-        str, Option(metavar="NAME", help="The settings to start from.")
-    ] = DEFAULT_PROTOCOL,
+        str | None, Option(metavar="NAME", help="Settings to start from.  [default: the method's]")
+    ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Settings in YAML.")] = None,
     workers: Annotated[int, Option(metavar="N", help="Processes, one for each GPU.")] = 1,
 ) -> None:
@@ -114,7 +116,10 @@ def train(
         workers=workers,
         settings=parse_assignments(assignments or []),
     )
-    tables.show_result(result)
+    if method == GENERATOR_METHOD:
+        print(f"{method}: {result['images_per_second']:.1f} images/s; see {out / 'samples'}")
+    else:
+        tables.show_result(result)
 
 
 @app.command()
@@ -124,15 +129,36 @@ def evaluate(
     domains: Annotated[
         str | None, Option(metavar="A,B", help="Domains to score.  [default: all]")
     ] = None,
+    judge: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="For a generator: a classifier of its translations."),
+    ] = None,
+    features: Annotated[
+        str, Option(metavar="WEIGHTS", help="For a generator: the ResNet-18 behind KID.")
+    ] = "imagenet",
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a run's model by domain and by class."""
-    scores = unstyle.evaluate(run, data=data, domains=_names(domains), device=device)
+    """Score a classifier by domain and by class, or a generator by its translations."""
+    from unstyle.launch.run_config import method_of
+
+    scores: Mapping[str, Mapping[str, Any]]
+    if method_of(run) == GENERATOR_METHOD:
+        if domains:
+            raise InputError("a generator is scored on all of its sources; leave --domains out")
+        show = partial(tables.show_translation_scores, features=features)
+        scores = unstyle.evaluate_generator(
+            run, data=data, judge=judge, features=features, device=device
+        )
+    else:
+        if judge:
+            raise InputError(f"{run} is no generator's run folder; leave --judge out")
+        show = partial(tables.show_scores)
+        scores = unstyle.evaluate(run, data=data, domains=_names(domains), device=device)
     if as_json:
         print(json.dumps(scores))
     else:
-        tables.show_scores(scores)
+        show(scores)
 
 
 @app.command()
@@ -143,7 +169,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Print each image's path, class and probability."""
-    unusable = 0
+    unusable = []
     for prediction in unstyle.predict(run, images, device=device):
         if as_json:
             print(json.dumps(asdict(prediction), default=str))
@@ -151,10 +177,30 @@ def predict(
             probability = prediction.probabilities[prediction.label]
             print(prediction.path, prediction.label, f"{probability:.4f}", sep="\t")
         if prediction.error:
-            unusable += 1
-            console.print(f"{prediction.path}: {prediction.error}", soft_wrap=True)
-    if unusable:
-        raise InputError(f"{unusable} of the files could not be read; replace or remove them")
+            unusable.append((prediction.path, prediction.error))
+    _report_unusable(unusable)
+
+
+@app.command()
+def translate(
+    run: Run,
+    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("translations"),
+    to: Annotated[
+        str | None, Option(metavar="A,B", help="Domains to translate into.  [default: all]")
+    ] = None,
+    reference: Annotated[
+        Path | None, Option(metavar="IMAGE", help="An image of that domain, whose style to take.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the random styles.")] = 0,
+    device: Device = "auto",
+) -> None:
+    """Redraw images in the styles of a generator's domains."""
+    results = unstyle.translate(
+        run, images, out=out, to=_names(to), reference=reference, seed=seed, device=device
+    )
+    print(f"Wrote {sum(len(result.files) for result in results)} images in {out}")
+    _report_unusable([(result.path, result.error) for result in results if result.error])
 
 
 @app.command()
@@ -164,6 +210,13 @@ def export(
     """Write a run's model for use without unstyle."""
     unstyle.export(run, file)
     print(f"Wrote {file}")
+
+
+def _report_unusable(files: list[tuple[Path, str]]) -> None:
+    for path, cause in files:
+        console.print(f"{path}: {cause}", soft_wrap=True)
+    if files:
+        raise InputError(f"{len(files)} of the files could not be read; replace or remove them")
 
 
 def _names(text: str | None) -> list[str] | None:

@@ -17,6 +17,8 @@ class Job:
     run: RunFolder
     workers: int = 1
     pretrained: Path | None = None
+    generator: RunFolder | None = None
+    bank: Path | None = None  # of that generator's translations, if the run reads them stored
 
 
 @dataclass(frozen=True)

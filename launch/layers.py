@@ -11,9 +11,9 @@ from ruamel.yaml.error import MarkedYAMLError
 
 from unstyle.core.errors import InputError, first_line, nearest, unknown
 from unstyle.core.methods import find_method
-from unstyle.core.options import Options
-from unstyle.launch.protocols import PROTOCOLS
-from unstyle.launch.settings import Settings
+from unstyle.core.options import Options, TranslationOptions
+from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol, protocol_settings
+from unstyle.launch.settings import OPERATIONAL, Settings
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -23,21 +23,67 @@ _MAX_KEYS = 1000  # YAML's aliases let a small file spell out billions
 
 
 def resolve_settings(
-    method: str, protocol: str, file: Path | None, overrides: Mapping[str, Any]
+    method: str, protocol: str, file: Path | None, overrides: Mapping[str, Any], sources: int
 ) -> Settings:
-    if protocol not in PROTOCOLS:
-        raise unknown("protocol", protocol, PROTOCOLS)
-    given = PROTOCOLS[protocol] | (_read_file(file) if file else {}) | flatten(overrides)
-    of_method = {key: given.pop(key) for key in list(given) if key.startswith("method.")}
+    given = protocol_settings(protocol, method, sources)
+    given |= (_read_file(file) if file else {}) | flatten(overrides)
+    of_method, of_generator = (_take(given, group) for group in ("method.", "generator."))
 
     def own_kind() -> type[Options]:
         return find_method(method).Settings
 
     # Finding the method imports torch, so a mistake among the other keys is reported first.
     settings = _validate(Settings, given, others=lambda: _keys(own_kind(), "method."))
+    settings = replace(settings, method=_validate(own_kind(), of_method, "method."))
+    _check_together(method, settings)
+    own = settings.method
+    if not isinstance(own, TranslationOptions) or own.generator is not None:
+        # A file may be an earlier run's config.yaml, which describes that run's generator.
+        if unused := of_generator.keys() & flatten(overrides).keys():
+            raise InputError(f"this run trains no generator for itself; remove {min(unused)}")
+    elif own.uses_translations:
+        return replace(settings, generator=_generator_settings(given, of_generator, sources))
+    return settings
+
+
+def _take(given: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key: given.pop(key) for key in list(given) if key.startswith(prefix)}
+
+
+def _generator_settings(
+    of_run: Mapping[str, Any], own: Mapping[str, Any], sources: int
+) -> Settings:
+    split = {key: value for key, value in of_run.items() if key.startswith("validation.")}
+    given = {k: v for k, v in of_run.items() if k in OPERATIONAL or k in ("seed", "precision")}
+    given |= {key.removeprefix("generator."): value for key, value in own.items()}
+    _take(given, "validation.")  # it holds out the run's own images, whatever it is told
+    given |= split
+    given.pop("generator", None)  # null, in a run's config.yaml
+    protocol = default_protocol(GENERATOR_METHOD)
+    try:
+        return resolve_settings(GENERATOR_METHOD, protocol, None, given, sources)
+    except InputError as error:
+        raise InputError(f"under generator.*, {error}") from None
+
+
+def _check_together(method: str, settings: Settings) -> None:
+    if settings.generator is not None:
+        raise InputError("generator heads a group of settings; name a run with method.generator")
     if settings.select == "best" and settings.validate_every is None:
         raise InputError("select=best has only the last step to choose from; set validate_every")
-    return replace(settings, method=_validate(own_kind(), of_method, "method."))
+    if method == GENERATOR_METHOD:
+        if settings.image_size < 16 or settings.image_size.bit_count() != 1:
+            raise InputError(
+                f"a generator cannot have image_size={settings.image_size}; "
+                "give a power of two, from 16"
+            )
+        if settings.select == "best":
+            raise InputError("a generator has no accuracy to select by; set select=last")
+    own = settings.method
+    if isinstance(own, TranslationOptions) and 0 < own.bank < own.translations:
+        raise InputError(
+            f"method.bank={own.bank} is too few for {own.translations} translations; raise it"
+        )
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str | None]:

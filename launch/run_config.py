@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -30,7 +31,9 @@ _PACKAGES = (
 )
 
 
-def describe(job: Job, protocol: str, fingerprint: str) -> dict[str, Any]:
+def describe(
+    job: Job, protocol: str, fingerprint: str, given_generator: str | None
+) -> dict[str, Any]:
     versions = {"unstyle": unstyle.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -43,6 +46,7 @@ def describe(job: Job, protocol: str, fingerprint: str) -> dict[str, Any]:
         "sources": job.sources,
         "target": job.target,
         "workers": job.workers,
+        "generator_fingerprint": given_generator,
         "settings": asdict(job.settings),
         "versions": versions,
     }
@@ -65,6 +69,11 @@ def read_config(run: RunFolder) -> dict[str, Any]:
     return config
 
 
+def method_of(folder: Path) -> str | None:
+    run = RunFolder(folder)
+    return read_config(run)["method"] if run.config.is_file() else None
+
+
 def require_same_run(run: RunFolder, wanted: Mapping[str, Any]) -> None:
     before, now = _identity(read_config(run)), _identity(wanted)
     differences = [
@@ -83,11 +92,13 @@ def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "the method": config["method"],
         "the data's fingerprint": config["data"]["fingerprint"],
+        "the generator's fingerprint": config["generator_fingerprint"],
         "--target": config["target"],
         "--sources": ",".join(config["sources"]),
         **{
             key: value
             for key, value in flatten(config["settings"]).items()
-            if key not in OPERATIONAL
+            # A generator is known by its fingerprint, and may move.
+            if key.removeprefix("generator.") not in OPERATIONAL and key != "method.generator"
         },
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from unstyle.core.errors import InputError
 from unstyle.core.files import atomic
 
 
@@ -35,6 +36,15 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
+    def samples(self) -> Path:
+        return self.path / "samples"
+
+    @property
+    def generator(self) -> Path:
+        """The run of the generator that this run trained for itself."""
+        return self.path / "generator"
+
+    @property
     def notes(self) -> Path:
         return self.path / "train.log"
 
@@ -56,9 +66,19 @@ class RunFolder:
         """While it exists, workers write a checkpoint and end."""
         return self.path / ".stop"
 
+    def finished_model(self) -> Path:
+        if not self.model.is_file():
+            raise InputError(f"{self.path} holds no model; give the folder of a finished run")
+        return self.model
+
     def read_result(self) -> dict[str, Any]:
         return json.loads(self.result.read_bytes())
 
     def write_result(self, result: Mapping[str, Any]) -> None:
         with atomic(self.result) as partial:
             partial.write_text(json.dumps(result, indent=1) + "\n")
+
+
+def model_file(run: Path) -> Path:
+    """The model of a finished run, or `run` itself if that is an exported file."""
+    return run if run.is_file() else RunFolder(run).finished_model()

@@ -20,14 +20,19 @@ def unlearned_classes(learned: Sequence[str], data: ShardSet, rows: Iterable[Row
     return [name for name in present if name.casefold() not in known]
 
 
+def class_numbers(classes: Sequence[str], data: ShardSet, device: torch.device) -> torch.Tensor:
+    """For each of the data's labels, the place of its name among `classes`."""
+    known = {name.casefold(): label for label, name in enumerate(classes)}
+    matches = [known.get(name.casefold(), -1) for name in data.manifest.classes]
+    return torch.tensor(matches, device=device)
+
+
 def score_domains(
     model: Model, loader: Loader, rows: Mapping[str, Rows], ranks: Ranks
 ) -> dict[str, Score]:
     """The data's classes are matched with the model's by name; unlearned ones follow those."""
     classes = model.classes + unlearned_classes(model.classes, loader.data, rows.values())
-    known = {name.casefold(): label for label, name in enumerate(classes)}
-    matches = [known.get(name.casefold(), -1) for name in loader.data.manifest.classes]
-    relabel = torch.tensor(matches, device=loader.device)
+    relabel = class_numbers(classes, loader.data, loader.device)
     network = model.predictor(loader.device)
     return {
         domain: score(

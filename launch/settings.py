@@ -20,6 +20,7 @@ class Settings(Options):
     backbone: Literal["resnet18", "resnet34", "resnet50"] = "resnet18"
     weights: str = "imagenet"
     dropout: float = bounded(0.5, ge=0, lt=1)
+    freeze_batch_norm: bool = False
     optimizer: OptimizerOptions = field(default_factory=OptimizerOptions)
     augment: AugmentOptions = field(default_factory=AugmentOptions)
     test_crop: float | None = bounded(0.875, ge=0.1, le=1)
@@ -28,6 +29,7 @@ class Settings(Options):
     select: Literal["last", "best"] = "last"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     method: Any = field(default_factory=dict)  # an instance of the method's own `Settings`
+    generator: Any = None  # the `Settings` of a generator that the run first trains for itself
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     decoder: Literal["auto", "dali", "torchvision"] = "auto"

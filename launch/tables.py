@@ -47,6 +47,13 @@ def show_scores(scores: Mapping[str, Mapping[str, Any]]) -> None:
     )
 
 
+def show_translation_scores(scores: Mapping[str, Mapping[str, Any]], features: str) -> None:
+    header = ["Into", "Images", "Label kept", "(before)", "Diversity", "KID", "(before)"]
+    _show(header, [[name, *score.values()] for name, score in scores.items()])
+    print("Held-out images of the other sources; (before) is the same figure untranslated.")
+    print(f"Labels are judged by --judge. KID is on a ResNet-18 with {features} weights.")
+
+
 def show_result(result: Mapping[str, Any]) -> None:
     show_scores(
         {

@@ -9,9 +9,11 @@ from typing import Any
 
 from unstyle.core.errors import InputError, StoppedError
 from unstyle.core.files import locked
+from unstyle.core.options import TranslationOptions
+from unstyle.launch.generators import generator_fingerprint, with_generator
 from unstyle.launch.job import Job
 from unstyle.launch.layers import resolve_settings
-from unstyle.launch.protocols import DEFAULT_PROTOCOL
+from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol
 from unstyle.launch.run_config import describe, read_config, require_same_run, write_config
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.signals import stop_on_signals
@@ -29,7 +31,7 @@ def train(
     target: str,
     out: str | Path,
     sources: Sequence[str] | None = None,
-    protocol: str = DEFAULT_PROTOCOL,
+    protocol: str | None = None,
     config: str | Path | None = None,
     workers: int = 1,
     settings: Mapping[str, Any] | None = None,
@@ -42,7 +44,7 @@ def train(
     Args:
         out: The run folder.
         sources: The domains to train on; by default, all but the target.
-        protocol: The named settings to start from.
+        protocol: The named settings to start from; by default, those of the method's paper.
         config: A YAML file of settings, which override the protocol's.
         workers: Processes that share each batch, one for each GPU.
         settings: Settings that override the file's, nested or under dotted keys.
@@ -56,28 +58,53 @@ def train(
         TrainingError: A loss was not finite, or a worker or the disk failed.
         StoppedError: SIGTERM or Ctrl-C came, and a checkpoint was written.
     """
-    resolved = resolve_settings(method, protocol, Path(config) if config else None, settings or {})
     shards = ShardSet(Path(data).absolute())
+    chosen = _sources(shards, sources, target)
+    protocol = protocol or default_protocol(method)
+    file = Path(config) if config else None
+    resolved = resolve_settings(method, protocol, file, settings or {}, len(chosen))
     run = RunFolder(Path(out).absolute())
-    job = Job(
-        method, resolved, shards.folder, _sources(shards, sources, target), target, run, workers
-    )
+    job = Job(method, resolved, shards.folder, chosen, target, run, workers)
+    own = resolved.method
+    if isinstance(own, TranslationOptions) and own.uses_translations and own.generator is not None:
+        job = with_generator(job, Path(own.generator), shards)
+    return _carry_out(job, protocol, shards, progress)
+
+
+def _carry_out(job: Job, protocol: str, shards: ShardSet, progress: bool) -> dict[str, Any]:
+    run, first_stage = job.run, _first_stage(job)
     _check_job(job, shards)
-    described = describe(job, protocol, shards.manifest.fingerprint)
+    if first_stage:
+        _check_batch("generator.batch_size", first_stage)
+    given = generator_fingerprint(job.generator) if job.generator else None
+    described = describe(job, protocol, shards.manifest.fingerprint, given)
 
     _require_run_folder(run)
-    with locked(run.command_lock, busy=f"{out} is in use by another process; choose another --out"):
+    busy = f"{run.path} is in use by another process; choose another --out"
+    with locked(run.command_lock, busy=busy):
         begun = run.result.exists() or any(run.checkpoints.glob("[!.]*"))
         if begun:
             require_same_run(run, described)
         if run.result.exists():
-            log.info("%s has already finished", out)
-        else:
-            shards.verify([*job.sources, target])
-            job = _prepare(job, resuming=begun)
-            write_config(run, described)
-            _run(job, progress)
+            log.info("%s has already finished", run.path)
+            return run.read_result()
+        shards.verify([*job.sources, job.target])
+        job = _prepare(job, resuming=begun)
+        write_config(run, described)
+        if first_stage:
+            log.info("First the generator, in %s", run.generator)
+            _carry_out(first_stage, default_protocol(GENERATOR_METHOD), shards, progress)
+            job = with_generator(job, run.generator, shards)
+        _run(job, progress)
         return run.read_result()
+
+
+def _first_stage(job: Job) -> Job | None:
+    """The generator that a job trains for itself."""
+    if job.settings.generator is None:
+        return None
+    run = RunFolder(job.run.generator)
+    return replace(job, method=GENERATOR_METHOD, settings=job.settings.generator, run=run)
 
 
 def _sources(shards: ShardSet, sources: Sequence[str] | None, target: str) -> list[str]:
@@ -91,15 +118,19 @@ def _sources(shards: ShardSet, sources: Sequence[str] | None, target: str) -> li
     return chosen
 
 
-def _check_job(job: Job, shards: ShardSet) -> None:
+def _check_batch(key: str, job: Job) -> None:
     batch, workers = job.settings.batch_size, job.workers
     if workers < 1:
         raise InputError(f"--workers cannot be {workers}; give 1 or more")
     if batch % workers or batch < 2 * workers:
         raise InputError(
-            f"batch_size={batch} cannot be shared by {workers} workers, which need equal shares of "
-            f"two images or more; set batch_size={max(2, round(batch / workers)) * workers}"
+            f"{key}={batch} cannot be shared by {workers} workers, which need equal shares of "
+            f"two images or more; set {key}={max(2, round(batch / workers)) * workers}"
         )
+
+
+def _check_job(job: Job, shards: ShardSet) -> None:
+    _check_batch("batch_size", job)
     for name in job.sources:
         source_rows(shards, name, job.settings.validation)
     if len(source_labels(shards, job.sources)) < 2:
@@ -142,5 +173,5 @@ def _run(job: Job, progress: bool) -> None:
     with closing(display), stop_on_signals() as stop:
         (work if job.workers == 1 else supervise_workers)(job, stop, [display] if progress else [])
     if stop.signal is not None:
-        done = "finished" if job.run.result.exists() else "wrote a checkpoint"
-        raise StoppedError(f"{done} and stopped; repeat the command to go on", stop.signal)
+        saved = "wrote a checkpoint and " if any(job.run.checkpoints.glob("[!.]*")) else ""
+        raise StoppedError(f"{saved}stopped; repeat the command to go on", stop.signal)

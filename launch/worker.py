@@ -4,24 +4,21 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from statistics import fmean
 
 import torch
 
 from unstyle.core.checkpoints import load_newest_checkpoint
 from unstyle.core.errors import TrainingError
-from unstyle.core.evaluation import Score
 from unstyle.core.events import Observer
 from unstyle.core.files import locked
-from unstyle.core.loop import Loop, Schedule, Weights
-from unstyle.core.model import Model
+from unstyle.core.loop import Loop, Schedule
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
+from unstyle.launch.banking import fill_bank
 from unstyle.launch.job import Job
-from unstyle.launch.scoring import score_domains, unlearned_classes
+from unstyle.launch.outcomes import OUTCOMES
 from unstyle.monitoring.exporter import Exporter
 from unstyle.monitoring.journal import Journal
-from unstyle.shards.splits import scored_rows, source_rows
 
 log = logging.getLogger(__name__)
 
@@ -58,18 +55,10 @@ class _Worker:
         resumed = load_newest_checkpoint(job.run.checkpoints)
         state = resumed.tensors if resumed else None
         self.parts = stack.enter_context(closing(Assembly(job, ranks, state)))
-        self.data = self.parts.loader.data
-        self.validation_rows = {
-            name: source_rows(self.data, name, settings.validation)[1] for name in job.sources
-        }
+        self.outcome = OUTCOMES[self.parts.engine.method.makes](self.parts)
 
         if ranks.is_first:
             log.info("Training %s with %s", job.method, self._setup_in_words())
-            target = [scored_rows(self.data, job.target)]
-            if unlearned := unlearned_classes(self.parts.classes, self.data, target):
-                log.warning(
-                    "No source has %s: the target's will count as wrong", ", ".join(unlearned)
-                )
             if resumed:
                 log.info("Resuming after step %d", resumed.progress.step)
             journal = Journal(job.run.journal, resumed.progress.step if resumed else 0)
@@ -88,46 +77,34 @@ class _Worker:
             keep_checkpoints=settings.keep_checkpoints,
         )
         self.loop = Loop(
-            self.parts.engine, schedule, job.run.checkpoints, resumed, self._validate, observers
+            self.parts.engine,
+            schedule,
+            job.run.checkpoints,
+            resumed,
+            self.outcome.validate,
+            observers,
         )
 
     def train(self, stop: Callable[[], bool]) -> bool:
+        if self.job.bank and not fill_bank(self.parts, stop):
+            return False
         return self.loop.run(self.parts.batches(self.loop.progress.step), stop)
 
     def finish(self) -> None:
         job = self.job
         step, weights = self.loop.selected()
-        model = self._model(weights)
-        rows = self.validation_rows | {job.target: scored_rows(self.data, job.target)}
-        scores: dict[str, Score] = score_domains(model, self.parts.loader, rows, self.ranks)
-        if not self.ranks.is_first:
-            return
-        model.save(job.run.model)
-        job.run.write_result(
-            {
-                "method": job.method,
-                "sources": job.sources,
-                "target": job.target,
-                "steps": job.settings.steps,
-                "selected_step": step,
-                "validation_accuracy": fmean(scores[name]["accuracy"] for name in job.sources),
-                "target_accuracy": scores[job.target]["accuracy"],
-                "images_per_second": self.loop.images_per_second(),
-                "setup": self._setup(),
-                "classes": model.classes
-                + unlearned_classes(model.classes, self.data, rows.values()),
-                "domains": scores,
-            }
-        )
-
-    def _validate(self, weights: Weights) -> dict[str, float]:
-        model = self._model(weights)
-        scores = score_domains(model, self.parts.loader, self.validation_rows, self.ranks)
-        return {domain: score["accuracy"] for domain, score in scores.items()}
-
-    def _model(self, weights: Weights) -> Model:
-        settings = self.job.settings
-        return Model(settings.backbone, self.parts.classes, settings.preprocessing, weights)
+        result = {
+            "method": job.method,
+            "sources": job.sources,
+            "target": job.target,
+            "steps": job.settings.steps,
+            "selected_step": step,
+            "images_per_second": self.loop.images_per_second(),
+            "setup": self._setup(),
+            **self.outcome.finish(weights),
+        }
+        if self.ranks.is_first:
+            job.run.write_result(result)
 
     def _setup(self) -> dict[str, str | int | None]:
         execution = self.parts.engine.execution

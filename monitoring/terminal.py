@@ -14,6 +14,7 @@ from unstyle.core.events import Observer, Record
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 _SECONDS_BETWEEN_LINES = 30
+_MOST_TERMS_SHOWN = 4
 
 
 class NoteHandler(logging.Handler):
@@ -69,11 +70,12 @@ class TrainingDisplay(Observer):
         self._bar.start()
 
     def recorded(self, record: Record) -> None:
-        figures = [f"{record['images_per_second']:.0f} images/s"] + [
+        losses = [
             f"{key.removeprefix('loss/')} {value:.3f}"
             for key, value in record.items()
             if key.startswith("loss/")
         ]
+        figures = [f"{record['images_per_second']:,.1f} images/s", *losses[:_MOST_TERMS_SHOWN]]
         self._bar.update(self._task, figures=", ".join(figures))
         due = time.monotonic() >= self._next_line or record["step"] == self._steps
         if due and not console.is_terminal:

@@ -24,6 +24,7 @@ _CROP_ATTEMPTS = 10
 
 @dataclass(frozen=True)
 class AugmentOptions(Options):
+    crop: float = bounded(1.0, ge=0, le=1)
     min_crop_area: float = bounded(0.5, gt=0, le=1)
     max_crop_ratio: float = bounded(4 / 3, ge=1)
     flip: float = bounded(0.5, ge=0, le=1)
@@ -55,11 +56,15 @@ def draw_augmentation(
     corners = np.floor(np.where(drawn[:, None], uniform(2) * (room + 1), room / 2))
     boxes = np.hstack([corners, corners + extents]).astype(np.float32)
     mirrored = uniform() < options.flip
-    boxes[mirrored] = boxes[mirrored][:, [0, 3, 2, 1]]
 
     spread = np.array([options.jitter] * 3 + [options.hue])
     amounts = np.array([1, 1, 1, 0]) + spread * (2 * uniform(4) - 1)
-    return boxes, ColourChanges(uniform(4).argsort(1), amounts, uniform() < options.grey)
+    changes = ColourChanges(uniform(4).argsort(1), amounts, uniform() < options.grey)
+
+    whole = uniform() >= options.crop
+    boxes[whole] = _whole_boxes(sizes[whole])
+    boxes[mirrored] = boxes[mirrored][:, [0, 3, 2, 1]]
+    return boxes, changes
 
 
 def _crop_extents(
@@ -79,8 +84,12 @@ def _crop_extents(
 def centre_boxes(sizes: Sizes, preprocessing: Preprocessing) -> Boxes:
     """The part of each test image that torchvision's Resize and CenterCrop would keep."""
     if preprocessing.resize is None:
-        return np.hstack([np.zeros_like(sizes), sizes]).astype(np.float32)
+        return _whole_boxes(sizes)
     resized = preprocessing.resize * sizes // sizes.min(1, keepdims=True)
     corners = ((resized - preprocessing.image_size) / 2).round()
     boxes = np.hstack([corners, corners + preprocessing.image_size])
     return (boxes * np.tile(sizes / resized, 2)).astype(np.float32)
+
+
+def _whole_boxes(sizes: Sizes) -> Boxes:
+    return np.hstack([np.zeros_like(sizes), sizes]).astype(np.float32)

@@ -1,5 +1,6 @@
 """From files to square crops, decoding each file only once if there is room to keep it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 
 from unstyle.shards.augmentation import Boxes, Sizes
 from unstyle.shards.decoders import LARGEST_CALL, Decoder
+
+Reader = Callable[[int], bytes]  # from a key to a file
 
 _PIXELS_IN_A_CALL = 2**26  # so that a batch of large photographs is never all decoded at once
 _TENSOR_OVERHEAD = 1024  # bytes, which count where images are tiny
@@ -19,30 +22,31 @@ class Cropper:
     A kept image goes through the same resizing, so the cache never changes a result.
     """
 
-    def __init__(self, decoder: Decoder, read: Callable[[int], bytes], cache_bytes: int) -> None:
+    def __init__(self, decoder: Decoder, cache_bytes: int = 0) -> None:
         self.decoder = decoder
-        self._read = read
         self._room = cache_bytes
-        self._kept: dict[int, Tensor] = {}
+        self._kept: defaultdict[Reader, dict[int, Tensor]] = defaultdict(dict)
 
-    def crop(self, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int) -> Tensor:
+    def crop(
+        self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
+    ) -> Tensor:
         """uint8 [N, size, size, 3]. `sizes` are those of the images that `keys` name."""
         crops = [
-            self.decoder.crop(self._decoded(keys[call]), boxes[call], size)
+            self.decoder.crop(self._decoded(read, keys[call]), boxes[call], size)
             for call in _calls(sizes)
         ]
         return torch.cat(crops)
 
-    def _decoded(self, keys: Sequence[int]) -> list[Tensor]:
-        fresh = {}
-        if missing := [key for key in dict.fromkeys(keys) if key not in self._kept]:
-            images = self.decoder.decode([self._read(key) for key in missing])
+    def _decoded(self, read: Reader, keys: Sequence[int]) -> list[Tensor]:
+        kept, fresh = self._kept[read], {}
+        if missing := [key for key in dict.fromkeys(keys) if key not in kept]:
+            images = self.decoder.decode([read(key) for key in missing])
             fresh = dict(zip(missing, images, strict=True))
         for key, image in fresh.items():
             if (cost := image.nbytes + _TENSOR_OVERHEAD) <= self._room:
-                self._kept[key] = image
+                kept[key] = image
                 self._room -= cost
-        return [fresh[key] if key in fresh else self._kept[key] for key in keys]
+        return [fresh[key] if key in fresh else kept[key] for key in keys]
 
 
 def _calls(sizes: Sizes) -> Iterator[slice]:

@@ -13,13 +13,15 @@ from unstyle.core.method import Batch
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import (
     AugmentOptions,
+    Boxes,
     ColourChanges,
     Sizes,
     centre_boxes,
     draw_augmentation,
 )
+from unstyle.shards.bank import Bank
 from unstyle.shards.colour import to_network_input
-from unstyle.shards.cropper import Cropper
+from unstyle.shards.cropper import Cropper, Reader
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.decoders import Decoder
 from unstyle.shards.order import batch_rows
@@ -36,6 +38,9 @@ class Supply:
     pools: Sequence[Rows]  # one for each domain
     batch_size: int  # over all ranks
     labels: Rows | None  # in order, to be numbered from 0; None withholds every label
+    random_domains: bool = False
+    bank: Bank | None = None
+    translations: int = 0  # of each image, from the bank
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class _Drawn:
     changes: ColourChanges
     labels: Tensor | None
     domains: Tensor
+    banked: Tensor | None  # [M, N, H, W, 3]
 
 
 class Loader:
@@ -64,7 +70,7 @@ class Loader:
         self.device = decoder.device
         self.preprocessing = preprocessing
         self.rank, self.ranks = rank, ranks
-        self._cropper = Cropper(decoder, data.read, cache_bytes)
+        self._cropper = Cropper(decoder, cache_bytes)
         self._thread = ThreadPoolExecutor(1, "unstyle-loader", initializer=self._enter_device)
 
     def training_batches(
@@ -80,28 +86,24 @@ class Loader:
 
         for drawn in map_ahead(self._thread, draw, steps, _BATCHES_AHEAD):
             # Colour stays on the caller's thread, where it uses the training's own thread pool.
-            yield {
-                name: Batch(
-                    to_network_input(part.crops, self.preprocessing, part.changes),
-                    part.labels,
-                    part.domains,
-                )
-                for name, part in drawn.items()
-            }
+            yield {name: self._finish(part) for name, part in drawn.items()}
 
     def scoring_batches(self, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
         """Images and labels. Over all ranks, each of `rows` comes exactly once."""
 
         def crop(part: Rows) -> tuple[Tensor, Tensor]:
             sizes = self._sizes(part)
-            boxes = centre_boxes(sizes, self.preprocessing)
-            crops = self._cropper.crop(part.tolist(), sizes, boxes, self.preprocessing.image_size)
+            crops = self._crop(self.data.read, part, sizes, centre_boxes(sizes, self.preprocessing))
             return crops, self._on_device(self.data.index["label"][part])
 
-        own = rows[self.rank :: self.ranks]
+        own = self.own_rows(rows)
         parts = (own[start : start + SCORING_BATCH] for start in range(0, len(own), SCORING_BATCH))
         for crops, labels in map_ahead(self._thread, crop, parts, _BATCHES_AHEAD):
             yield to_network_input(crops, self.preprocessing), labels
+
+    def own_rows(self, rows: Rows) -> Rows:
+        """Those that `scoring_batches` gives this rank."""
+        return rows[self.rank :: self.ranks]
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -109,19 +111,40 @@ class Loader:
     def _draw(self, supply: Supply, augment: AugmentOptions, key: list[int], step: int) -> _Drawn:
         each = supply.batch_size // self.ranks
         share = slice(self.rank * each, (self.rank + 1) * each)
-        rows, domains = batch_rows(supply.pools, key, step, supply.batch_size, share)
+        pool_seed = key[0] if supply.random_domains else None
+        rows, domains = batch_rows(supply.pools, key, step, supply.batch_size, share, pool_seed)
         sizes = self._sizes(rows)
         random = np.random.default_rng([*key, step])
         boxes, changes = draw_augmentation(augment, random, sizes, supply.batch_size, share)
         labels = None
         if supply.labels is not None:
             labels = self._on_device(np.searchsorted(supply.labels, self.data.index["label"][rows]))
+        banked = None
+        if (bank := supply.bank) is not None:
+            ranking = random.random((supply.batch_size, len(bank)))[share].argsort(1)
+            keys = bank.keys(rows, ranking[:, : supply.translations].T)
+            # A translation is of the whole image, squeezed into a square.
+            squares = np.full_like(sizes, bank.image_size)
+            same_boxes = (boxes * np.tile(squares / sizes, 2)).astype(np.float32)
+            banked = torch.stack([self._crop(bank.read, own, squares, same_boxes) for own in keys])
         return _Drawn(
-            self._cropper.crop(rows.tolist(), sizes, boxes, self.preprocessing.image_size),
+            self._crop(self.data.read, rows, sizes, boxes),
             changes,
             labels,
             self._on_device(domains),
+            banked,
         )
+
+    def _finish(self, drawn: _Drawn) -> Batch:
+        images = to_network_input(drawn.crops, self.preprocessing, drawn.changes)
+        banked = drawn.banked
+        if banked is not None:
+            flat = to_network_input(banked.flatten(0, 1), self.preprocessing)
+            banked = flat.unflatten(0, banked.shape[:2])
+        return Batch(images, drawn.labels, drawn.domains, banked)
+
+    def _crop(self, read: Reader, keys: Rows, sizes: Sizes, boxes: Boxes) -> Tensor:
+        return self._cropper.crop(read, keys.tolist(), sizes, boxes, self.preprocessing.image_size)
 
     def _sizes(self, rows: Rows) -> Sizes:
         samples = self.data.index[rows]

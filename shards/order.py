@@ -13,15 +13,24 @@ _ROUNDS = 6
 
 
 def batch_rows(
-    pools: Sequence[Rows], key: Sequence[int], step: int, batch_size: int, share: slice
+    pools: Sequence[Rows],
+    key: Sequence[int],
+    step: int,
+    batch_size: int,
+    share: slice,
+    pool_seed: int | None = None,
 ) -> tuple[Rows, Rows]:
     """The rows, and the pools they come from, of `share` of the global batch of `step` (from 1).
 
     The pools take turns, so any run of a batch is balanced to within one image. Each pool is
-    read whole, in a new order, before any of its images comes again.
+    read whole, in a new order, before any of its images comes again. With `pool_seed`, each
+    image's pool is drawn at random instead, the same for every `key`.
     """
     slots = np.arange((step - 1) * batch_size, step * batch_size)[share]
     positions, origins = np.divmod(slots, len(pools))
+    if pool_seed is not None:
+        random = np.random.default_rng([pool_seed, step, len(pools)])
+        positions, origins = slots, random.integers(len(pools), size=batch_size)[share]
     rows = np.empty_like(slots)
     for origin, pool in enumerate(pools):
         own = origins == origin

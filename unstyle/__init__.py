@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from unstyle.core.errors import InputError, StoppedError, TrainingError, UnstyleError
     from unstyle.launch.demo import demo
+    from unstyle.launch.generator_scores import evaluate_generator
     from unstyle.launch.inference import evaluate, export, predict
     from unstyle.launch.train import train
+    from unstyle.launch.translate import translate
     from unstyle.shards.dataset import inspect
     from unstyle.shards.pack import pack
 
@@ -23,17 +25,21 @@ __all__ = [
     "UnstyleError",
     "demo",
     "evaluate",
+    "evaluate_generator",
     "export",
     "inspect",
     "pack",
     "predict",
     "train",
+    "translate",
 ]
 
 _HOMES = {
     "core.errors": ("InputError", "StoppedError", "TrainingError", "UnstyleError"),
     "launch.demo": ("demo",),
+    "launch.generator_scores": ("evaluate_generator",),
     "launch.inference": ("evaluate", "export", "predict"),
+    "launch.translate": ("translate",),
     "launch.train": ("train",),
     "shards.dataset": ("inspect",),
     "shards.pack": ("pack",),

@@ -67,11 +67,12 @@ class Engine:
     def step(self, batches: Mapping[str, Batch], step: int) -> dict[str, Tensor]:
         """Take `step` (from 1). Returns this rank's `loss/TERM` and `gradient_norm/GROUP`."""
         seed_step(self.seed, step, self.ranks.rank)
-        rates = self.rates(step)
+        device, rates = self.execution.device.type, self.rates(step)
         readings: dict[str, Tensor] = {}
         phases = self.method.phases(batches, step)
         while True:
-            with torch.autocast(self.execution.device.type, torch.bfloat16, self.execution.bf16):
+            # The cache would reuse a weight cast under `no_grad`, and so lose its gradient.
+            with torch.autocast(device, torch.bfloat16, self.execution.bf16, cache_enabled=False):
                 phase = next(phases, None)
             if phase is None:
                 return readings

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 _GROUP = "unstyle.methods"
 _BUILT_IN = {
+    "cstargan": "unstyle.core.methods.cstargan:CStarGAN",
+    "dir": "unstyle.core.methods.dir:DIR",
     "erm": "unstyle.core.methods.erm:ERM",
     "sagnet": "unstyle.core.methods.sagnet:SagNet",
 }

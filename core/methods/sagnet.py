@@ -100,3 +100,17 @@ class SagNet(ERM):
 
     def build_network(self) -> Classifier:
         return StyleAgnosticClassifier(self.task, self.settings)
+
+
+@dataclass(frozen=True)
+class OptionalSagNetSettings(SagNetSettings):
+    sagnet: bool = False
+
+
+class OptionalSagNet(ERM):
+    """The base of objectives that `method.sagnet=true` moves onto SagNet's network."""
+
+    def build_network(self) -> Classifier:
+        if self.settings.sagnet:
+            return StyleAgnosticClassifier(self.task, self.settings)
+        return super().build_network()

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -40,9 +41,22 @@ class Classifier(nn.Module):
         self.stages = nn.Sequential(*split_into_stages(backbone))
         self.head = Head(backbone.get_parameter("fc.weight").shape[1], task)
         self.optimizer = task.optimizer
+        self.freeze_batch_norm = task.freeze_batch_norm
 
     def forward(self, batch: Batch) -> Output:
-        return Output(self.head(self.stages(batch.images)))
+        return Output(self.classify(batch.images))
+
+    def classify(self, images: Tensor) -> Tensor:
+        """Logits, without whatever a subclass adds in training."""
+        return self.head(self.stages(images))
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen BatchNorm keeps its statistics; its scales and shifts still learn."""
+        super().train(mode)
+        for layer in self.modules():
+            if self.freeze_batch_norm and isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+        return self
 
     def groups(self) -> dict[str, Group]:
         return {"classifier": Group(list(self.parameters()), self.optimizer)}

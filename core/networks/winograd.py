@@ -64,14 +64,17 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
         images, kernel = ctx.saved_tensors
         wanted = [_is_wanted(node) for node, _ in ctx.next_functions]
+        if not wanted[1]:
+            return _Convolution.apply(slope.view_as(slope), _turned(kernel)), None
         if torch.is_grad_enabled() or not wanted[0]:
-            # Left to torch: a gradient that is differentiated again, and the kernel's alone.
+            # Left to torch: the kernel's gradient alone, or one that is differentiated again.
             geometry = (1, 1), (1, 1), (1, 1), False, (0, 0), 1
             return torch.ops.aten.convolution_backward(
                 slope, images, kernel, None, *geometry, [*wanted, False]
             )[:2]
-        of_images, of_turned = _convolve(slope, _turned(kernel), images if wanted[1] else None)
-        return of_images, None if of_turned is None else _turned(of_turned)
+        of_images, of_turned = _convolve(slope, _turned(kernel), images)
+        assert of_turned is not None
+        return of_images, _turned(of_turned)
 
 
 def _is_wanted(node: Any) -> bool:

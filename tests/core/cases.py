@@ -22,7 +22,7 @@ SGD = {"lr": 0.004, "momentum": 0.9, "weight_decay": 0.01}
 
 
 def task(backbone="resnet18", **optimizer):
-    return Task(CLASSES, backbone, None, 0.5, OptimizerOptions(**(SGD | optimizer)))
+    return Task(CLASSES, backbone, None, 0.5, OptimizerOptions(**(SGD | optimizer)), 3, 32)
 
 
 def batch(step, rank=0, count=8, size=32, device=CPU):

@@ -22,7 +22,7 @@ SCHEDULE = Schedule(
 )
 
 
-def run_loop(folder, method=None, stop_at=None, validate=lambda _: {"a": 0.0}, **schedule):
+def run_loop(folder, method=None, stop_at=None, validate=lambda *_: {"a": 0.0}, **schedule):
     resumed = load_newest_checkpoint(folder)
     state = resumed and resumed.tensors
     method = method or cases.TinyGAN()
@@ -90,7 +90,7 @@ def test_a_non_finite_step_is_named_and_never_saved(spoil, name, tmp_path):
 def test_the_best_model_survives_a_resume(tmp_path):
     seen, accuracies = [], iter([50, 80, 60, 80, 70])
 
-    def validate(weights):
+    def validate(step, weights):
         seen.append(weights)
         return {"a": next(accuracies)}
 

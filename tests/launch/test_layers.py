@@ -9,7 +9,7 @@ from unstyle.launch.layers import flatten, parse_assignments, resolve_settings
 
 
 def resolve(*assignments, file=None, method="sagnet"):
-    return resolve_settings(method, "sagnet-paper", file, parse_assignments(assignments))
+    return resolve_settings(method, "sagnet-paper", file, parse_assignments(assignments), 3)
 
 
 def test_the_protocol_is_the_papers():
@@ -87,4 +87,9 @@ def test_a_wrong_file_is_explained(content, message, tmp_path):
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
     manual = manual.partition("## Pretrained weights")[0]
-    assert set(re.findall(r"^\| `([\w.]+)` \|", manual, re.M)) == set(flatten(asdict(resolve())))
+    settings = [
+        resolve("method.generator=run", method="dir"),
+        resolve_settings("cstargan", "dir-paper", None, {}, 3),
+    ]
+    keys = {key for own in settings for key in flatten(asdict(own))}
+    assert set(re.findall(r"^\| `([\w.]+)` \|", manual, re.M)) == keys

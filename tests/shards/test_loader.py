@@ -31,7 +31,7 @@ def load(data, steps, seed=0, **options):
     supply = Supply([data.rows(name) for name in ("flat", "neon", "speckled")], 24, np.arange(4))
     with open_loader(data, **options) as loader:
         batches = loader.training_batches({"source": supply}, AugmentOptions(), seed, steps)
-        return [vars(batch["source"]) for batch in batches]
+        return [{k: v for k, v in vars(b["source"]).items() if v is not None} for b in batches]
 
 
 def assert_same(first, second):

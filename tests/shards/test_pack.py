@@ -108,7 +108,7 @@ def test_ctrl_c_during_the_last_moves_leaves_nothing(images, tmp_path, monkeypat
         staged.replace(path)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("unstyle.shards.pack.commit", move_then_interrupt)
+    monkeypatch.setattr("unstyle.shards.staging.commit", move_then_interrupt)
     with pytest.raises(KeyboardInterrupt):
         pack(images, tmp_path)
     assert not list(tmp_path.iterdir())

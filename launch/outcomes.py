@@ -1,0 +1,109 @@
+"""What becomes of trained weights, along the way and at the end: scores, or sample grids."""
+
+import logging
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unstyle.core.files import atomic
+from unstyle.core.generator import Generator
+from unstyle.core.loop import Weights
+from unstyle.core.model import Model
+from unstyle.launch.assembly import Assembly
+from unstyle.launch.rendering import render_rows
+from unstyle.launch.scoring import score_domains, unlearned_classes
+from unstyle.shards.splits import scored_rows, source_rows
+
+log = logging.getLogger(__name__)
+
+_SAMPLES_OF_EACH_SOURCE = 4
+
+
+class _Outcome:
+    """Every rank calls `validate` and `finish`, and the first writes the files."""
+
+    def __init__(self, parts: Assembly) -> None:
+        self.parts, self.job, self.ranks = parts, parts.job, parts.engine.ranks
+        self.data = parts.loader.data
+        self.held_out = {
+            name: source_rows(self.data, name, self.job.settings.validation)[1]
+            for name in self.job.sources
+        }
+
+
+class ClassifierOutcome(_Outcome):
+    def __init__(self, parts: Assembly) -> None:
+        super().__init__(parts)
+        self.scored = self.held_out | {self.job.target: scored_rows(self.data, self.job.target)}
+        self.unlearned = unlearned_classes(parts.classes, self.data, self.scored.values())
+        if self.unlearned and self.ranks.is_first:
+            names = ", ".join(self.unlearned)
+            log.warning("No source has %s: the target's will count as wrong", names)
+
+    def validate(self, step: int, weights: Weights) -> dict[str, float]:
+        scores = score_domains(self._model(weights), self.parts.loader, self.held_out, self.ranks)
+        return {domain: score["accuracy"] for domain, score in scores.items()}
+
+    def finish(self, weights: Weights) -> dict[str, Any]:
+        model = self._model(weights)
+        scores = score_domains(model, self.parts.loader, self.scored, self.ranks)
+        if self.ranks.is_first:
+            model.save(self.job.run.model)
+        return {
+            "validation_accuracy": fmean(scores[name]["accuracy"] for name in self.job.sources),
+            "target_accuracy": scores[self.job.target]["accuracy"],
+            "classes": model.classes + self.unlearned,
+            "domains": scores,
+        }
+
+    def _model(self, weights: Weights) -> Model:
+        settings = self.job.settings
+        return Model(settings.backbone, self.parts.classes, settings.preprocessing, weights)
+
+
+class GeneratorOutcome(_Outcome):
+    def validate(self, step: int, weights: Weights) -> dict[str, float]:
+        """Draw a grid. Each column is a held-out image, and under it, that in every domain."""
+        loader = self.parts.loader
+        rows = np.concatenate([own[:_SAMPLES_OF_EACH_SOURCE] for own in self.held_out.values()])
+        translator = self._generator(weights).translator(loader.device)
+        every = range(len(self.job.sources))
+        columns = render_rows(
+            translator,
+            loader,
+            rows,
+            self.ranks,
+            lambda row: [(domain, [domain, row]) for domain in every],
+            np.vstack,
+        )
+        grid = np.hstack([column for _, column in columns])
+        if self.ranks.is_first:
+            self.job.run.samples.mkdir(exist_ok=True)
+            with atomic(self.job.run.samples / f"step-{step:09}.png") as partial:
+                Image.fromarray(grid).save(partial, "PNG")
+        return {}
+
+    def finish(self, weights: Weights) -> dict[str, Any]:
+        if self.ranks.is_first:
+            self._generator(weights).save(self.job.run.model)
+        return {}
+
+    def _generator(self, weights: Weights) -> Generator:
+        settings = self.job.settings
+        return Generator(
+            settings.image_size,
+            settings.method.width,
+            self.job.sources,
+            self.data.manifest.fingerprint,
+            asdict(settings.validation),
+            weights,
+        )
+
+
+OUTCOMES: dict[str, type[ClassifierOutcome | GeneratorOutcome]] = {
+    "classifier": ClassifierOutcome,
+    "generator": GeneratorOutcome,
+}

@@ -1,0 +1,78 @@
+"""A bank of translations. Volume k is a packed data set with one translation of every image."""
+
+import io
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from unstyle.shards.dataset import Rows, ShardSet
+from unstyle.shards.format import MANIFEST, Manifest, Split
+from unstyle.shards.images import Encoded
+from unstyle.shards.sources.folders import Entry
+from unstyle.shards.staging import staged
+from unstyle.shards.writer import ShardWriter
+
+
+def missing_volumes(folder: Path, count: int) -> list[int]:
+    return [number for number in range(count) if not (_volume(folder, number) / MANIFEST).exists()]
+
+
+def _volume(folder: Path, number: int) -> Path:
+    return folder / f"{number:03}"
+
+
+class Bank:
+    """The first `count` volumes in `folder`, which follow the order of `data`'s own rows."""
+
+    def __init__(self, folder: Path, count: int, data: ShardSet) -> None:
+        self._volumes = [ShardSet(_volume(folder, number)) for number in range(count)]
+        first = self._volumes[0]
+        self._originals = np.concatenate([data.rows(name) for name in first.manifest.domains])
+        self.image_size = int(first.index["width"][0])
+
+    def __len__(self) -> int:
+        return len(self._volumes)
+
+    def keys(self, rows: Rows, volumes: Rows) -> Rows:
+        """What `read` takes for the translations of the data's `rows` in `volumes`."""
+        return volumes * len(self._originals) + np.searchsorted(self._originals, rows)
+
+    def read(self, key: int) -> bytes:
+        volume, row = divmod(key, len(self._originals))
+        return self._volumes[volume].read(row)
+
+
+def encode_translation(pixels: NDArray[np.uint8]) -> Encoded:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=95, subsampling=0)
+    return Encoded(buffer.getvalue(), "jpg", *pixels.shape[:2])
+
+
+class BankWriter:
+    """Writes `volumes` side by side. They appear if `finish` is called and `stack` ends well."""
+
+    def __init__(
+        self, folder: Path, volumes: Sequence[int], data: ShardSet, stack: ExitStack
+    ) -> None:
+        self._data = data
+        self._folders = [stack.enter_context(staged(_volume(folder, n))) for n in volumes]
+        self._writers = [
+            stack.enter_context(closing(ShardWriter(own, len(data.index)))) for own in self._folders
+        ]
+
+    def add(self, domain: str, row: int, translations: Sequence[Encoded]) -> None:
+        """Add an image's translation to each volume. Images must come in their rows' order."""
+        sample = self._data.index[row]
+        name = f"{domain}/{self._data.manifest.classes[sample['label']]}/{row:09}"
+        entry = Entry(Path(name), name, Split(int(sample["splits"])))
+        for writer, image in zip(self._writers, translations, strict=True):
+            writer.add(entry, int(sample["label"]), image)
+
+    def finish(self) -> None:
+        for folder, writer in zip(self._folders, self._writers, strict=True):
+            manifest = Manifest(self._data.manifest.classes, *writer.finish(), [], 0)
+            manifest.write(folder / MANIFEST)
