@@ -15,11 +15,17 @@ import torch
 
 from benchmarks import baseline
 from benchmarks.baseline import Improvements
+from benchmarks.generator_baselines import PlainDIR, gan_batches
+from benchmarks.plain_stargan import PlainStarGAN
 from unstyle.core.devices import choose_device, tune_process
+from unstyle.core.generator import Generator
 from unstyle.core.methods import find_method
+from unstyle.core.networks.stargan import Shape, Translator
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
+from unstyle.launch.banking import fill_bank
 from unstyle.launch.job import Job
+from unstyle.launch.protocols import default_protocol, protocol_settings
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import Settings
 from unstyle.shards.format import Manifest
@@ -41,7 +47,14 @@ CONTENDERS: dict[str, Improvements | dict[str, Any]] = {
     "unstyle-zero2": {"zero_stage": 2},
     "unstyle-no-dali": {"decoder": "torchvision"},
     "unstyle-no-cache": {"cache_gb": 0},
+    "unstyle-bank": {"method.bank": 1},
 }
+
+
+def applies(method: str, contender: str) -> bool:
+    if contender == "unstyle-bank":
+        return method == "dir"
+    return method in ("erm", "sagnet") or not contender.startswith("+")
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,8 @@ class Trial:
     batch_size: int
     warm_up: int
     steps: int
+    generator_size: int = 256
+    generator_width: int = 64
 
 
 Training = tuple[Iterator[Any], Callable[[Any], object]]  # the batches, and a step on one
@@ -92,31 +107,58 @@ def _baseline(trial: Trial, improvements: Any, device: torch.device) -> Training
         tune_process(device)
     manifest = Manifest.read(Path(trial.shards))
     folders = [Path(trial.images, name) for name in list(manifest.domains)[:-1]]
-    trainer = baseline.Trainer(
-        trial.method == "sagnet", len(manifest.classes), device, improvements
-    )
-    return baseline.batches(folders, trial.image_size, trial.batch_size, device), trainer.step
+    loading = folders, trial.image_size, trial.batch_size, device
+    counts = len(folders), len(manifest.classes)
+    if trial.method in ("cstargan", "dir"):
+        torch.backends.cudnn.benchmark = True  # as StarGAN v2's own script has it
+    if trial.method == "cstargan":
+        gan = PlainStarGAN(trial.image_size, trial.generator_width, *counts).to(device)
+        return gan_batches(*loading), gan.step
+    if trial.method == "dir":
+        trainer = PlainDIR(trial.generator_size, trial.generator_width, *counts, device)
+        return baseline.batches(*loading), trainer.step
+    sagnet = baseline.Trainer(trial.method == "sagnet", counts[1], device, improvements)
+    return baseline.batches(*loading), sagnet.step
 
 
 def _unstyle(trial: Trial, changes: Any, _: torch.device) -> Training:
     changes = dict(changes)
     for module in changes.pop("without", []):
-        patch(
-            f"unstyle.core.networks.{module}.runs_eagerly_in_cpu_float32", lambda _: False
-        ).start()
-    settings = Settings(
-        image_size=trial.image_size,
-        batch_size=trial.batch_size,
-        method=find_method(trial.method).Settings(),
-    )
+        name = f"unstyle.core.networks.{module}.runs_eagerly_in_cpu_float32"
+        patch(name, lambda _: False).start()
     shards = Path(trial.shards)
     *sources, target = Manifest.read(shards).domains
-    job = Job(
-        trial.method, replace(settings, **changes), shards, sources, target, RunFolder(shards)
-    )
+    given = protocol_settings(default_protocol(trial.method), trial.method, len(sources))
+    given |= {"image_size": trial.image_size, "batch_size": trial.batch_size} | changes
+    own = {"width": trial.generator_width} if trial.method == "cstargan" else {}
+    settings = _overlaid(Settings(method=find_method(trial.method).Settings(**own)), given)
+    job = Job(trial.method, settings, shards, sources, target, RunFolder(shards))
+    if trial.method == "dir":
+        job = replace(job, generator=_untrained_generator(trial, sources))
+        if settings.method.bank:
+            job = replace(job, bank=shards.parent / "bank")
     parts = Assembly(job, Ranks())
+    if job.bank:
+        fill_bank(parts, stop=lambda: False)  # once for all rounds, and not timed
     numbers = count(1)
     return parts.batches(), lambda batch: parts.engine.step(batch, next(numbers))
+
+
+def _overlaid(settings: Any, given: dict[str, Any]) -> Any:
+    """Apply dotted keys unchecked, since a bare machine may lack pydantic."""
+    for key, value in given.items():
+        name, _, rest = key.partition(".")
+        new = _overlaid(getattr(settings, name), {rest: value}) if rest else value
+        settings = replace(settings, **{name: new})
+    return settings
+
+
+def _untrained_generator(trial: Trial, sources: list[str]) -> RunFolder:
+    size, width = trial.generator_size, trial.generator_width
+    weights = Translator(Shape(size, width, len(sources))).state_dict()
+    run = RunFolder(Path(trial.shards).parent)
+    Generator(size, width, sources, "", {}, weights).save(run.model)
+    return run
 
 
 def main() -> None:

@@ -49,20 +49,22 @@ def run_tests(selection: list[str]) -> dict[str, list[str]]:
 def run_benchmark(images: Path | None, deadline: float) -> dict[str, Any]:
     import torch
 
-    from benchmarks.step import HEADLINE, compare, prepared
+    from benchmarks.step import GENERATORS, HEADLINE, compare, prepared
     from unstyle.shards.decoders import choose_decoder
 
     if not torch.cuda.is_available():
         return {"skipped": ["the benchmark: torch finds no GPU"], "failed": []}
     possible = {
         "sagnet/unstyle-no-cache": None,
+        "dir/unstyle-bank": None,
         "sagnet/unstyle-zero2": None if find_spec("deepspeed") else "DeepSpeed",
         "sagnet/unstyle-no-dali": None if choose_decoder("auto") == "dali" else "DALI",
         "sagnet/unstyle-compiled": None if find_spec("triton") else "Triton",
+        "cstargan/unstyle-compiled": None if find_spec("triton") else "Triton",
     }
-    names = HEADLINE + [name for name, lacking in possible.items() if not lacking]
-    with prepared(images) as template:
-        report = compare(template, names, rounds=2, deadline=deadline)
+    names = HEADLINE + GENERATORS + [name for name, lacking in possible.items() if not lacking]
+    with prepared(images) as trials:
+        report = compare(trials, names, rounds=2, deadline=deadline)
     report["images"] = "given" if images else "synthetic"
     report["skipped"] += [
         f"{n}: {lacks} is not installed" for n, lacks in possible.items() if lacks

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from benchmarks.contenders import CONTENDERS, Trial
+from benchmarks.contenders import CONTENDERS, Trial, applies
 from unstyle.core.devices import choose_device, has_bf16
 from unstyle.shards.decoders import choose_decoder
 from unstyle.shards.pack import pack
@@ -30,18 +30,41 @@ ROOT = Path(__file__).parent.parent
 HEADLINE = ["sagnet/baseline", "sagnet/unstyle", "erm/baseline", "erm/unstyle"]
 
 
+GENERATORS = ["cstargan/baseline", "cstargan/unstyle", "dir/baseline", "dir/unstyle"]
+
+# Image size, batch, warm-up steps and timed steps. A GPU's 80 are the epoch that fills the cache.
+_SIZES = {
+    "cpu": {
+        "sagnet": (224, 96, 2, 4),
+        "erm": (224, 96, 2, 4),
+        "cstargan": (256, 3, 1, 1),
+        "dir": (224, 12, 1, 2),
+    },
+    "cuda": {
+        "sagnet": (224, 96, 80, 120),
+        "erm": (224, 96, 80, 120),
+        "cstargan": (256, 8, 5, 20),
+        "dir": (224, 96, 5, 20),
+    },
+}
+
+Trials = Callable[[str], Trial]  # from METHOD/CONTENDER
+
+
 @contextmanager
-def prepared(images: Path | None, image_size: int = 224, batch_size: int = 96) -> Iterator[Trial]:
-    """Pack the images, or a synthetic stand-in for PACS, and yield a trial to vary."""
+def prepared(images: Path | None, **changes: Any) -> Iterator[Trials]:
+    """Pack the images, or a synthetic stand-in for PACS. `changes` apply to every trial."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = images or _stand_in(Path(scratch, "images"))
+        folder = (images or _stand_in(Path(scratch, "images"))).absolute()
         shards = Path(scratch, "shards")
         pack(folder, shards)
-        # On a GPU, the warm-up is the first epoch, in which the cache fills.
-        warm_up, steps = (80, 120) if torch.cuda.is_available() else (2, 4)
-        yield Trial(
-            "", "", str(folder.absolute()), str(shards), image_size, batch_size, warm_up, steps
-        )
+
+        def trial(name: str) -> Trial:
+            method, contender = name.split("/")
+            sizes = _SIZES[choose_device("auto").type][method]
+            return replace(Trial(method, contender, str(folder), str(shards), *sizes), **changes)
+
+        yield trial
 
 
 def _stand_in(folder: Path) -> Path:
@@ -55,15 +78,14 @@ def _stand_in(folder: Path) -> Path:
 
 
 def compare(
-    template: Trial, names: Sequence[str], rounds: int, deadline: float | None = None
+    trials: Trials, names: Sequence[str], rounds: int, deadline: float | None = None
 ) -> dict[str, Any]:
     """Time each `METHOD/CONTENDER` in turn, `rounds` times over, or until `deadline`."""
     timings: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     skipped, failed = [], []
     for round_number in range(1, rounds + 1):
         for name in names:
-            method, contender = name.split("/")
-            trial = json.dumps(asdict(replace(template, method=method, contender=contender)))
+            trial = json.dumps(asdict(trials(name)))
             try:
                 process = subprocess.run(
                     [sys.executable, "-m", "benchmarks.contenders", trial],
@@ -82,7 +104,10 @@ def compare(
                 print(name, timings[name][-1], file=sys.stderr)
     return {
         "machine": describe_machine(),
-        "trial": {k: v for k, v in asdict(template).items() if isinstance(v, int)},
+        "trials": {
+            trial.method: {k: v for k, v in asdict(trial).items() if isinstance(v, int)}
+            for trial in map(trials, names)
+        },
         "results": _summarize({name: own for name, own in timings.items() if own}),
         "skipped": skipped,
         "failed": failed,
@@ -116,16 +141,22 @@ def describe_machine() -> dict[str, Any]:
 
 
 def main() -> None:
-    names = [f"{method}/{contender}" for method in ("sagnet", "erm") for contender in CONTENDERS]
+    names = [
+        f"{method}/{contender}"
+        for method in _SIZES["cpu"]
+        for contender in CONTENDERS
+        if applies(method, contender)
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, help="DOMAIN/CLASS/FILE; by default, synthetic")
     parser.add_argument("--time", nargs="+", choices=names, default=HEADLINE, metavar="NAME")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--image-size", type=int, default=224)
-    parser.add_argument("--batch-size", type=int, default=96)
+    parser.add_argument("--image-size", type=int)
+    parser.add_argument("--batch-size", type=int)
     arguments = parser.parse_args()
-    with prepared(arguments.images, arguments.image_size, arguments.batch_size) as template:
-        report = compare(template, arguments.time, arguments.rounds)
+    sizes = {key: value for key, value in vars(arguments).items() if "size" in key and value}
+    with prepared(arguments.images, **sizes) as trials:
+        report = compare(trials, arguments.time, arguments.rounds)
     print(json.dumps(report, indent=1))
     sys.exit(1 if report["failed"] else 0)
 

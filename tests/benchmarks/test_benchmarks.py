@@ -2,7 +2,6 @@
 
 import json
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
@@ -24,11 +23,11 @@ def test_restricting_the_baselines_passes_changes_no_weight():
     assert cases.largest_gap(*trained) < 1e-6
 
 
-def test_contenders_are_timed_against_the_baseline(images):
-    with prepared(images, image_size=16, batch_size=6) as trial:
-        report = compare(
-            replace(trial, warm_up=1, steps=1), ["sagnet/baseline", "sagnet/unstyle"], 1
-        )
+@pytest.mark.parametrize("name", ["sagnet/+winograd", "cstargan/unstyle", "dir/unstyle-bank"])
+def test_contenders_are_timed_against_the_baseline(name, images):
+    tiny = {"image_size": 16, "batch_size": 6, "generator_size": 16, "generator_width": 2}
+    with prepared(images, warm_up=1, steps=1, **tiny) as trials:
+        report = compare(trials, [f"{name.split('/')[0]}/baseline", name], 1)
     assert report["failed"] == report["skipped"] == []
     baseline, ours = report["results"].values()
     assert ours["speed_ratio"] == ours["images_per_second"] / baseline["images_per_second"]

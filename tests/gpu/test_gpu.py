@@ -9,7 +9,11 @@ import pytest
 import torch
 
 from tests.core import cases
+from tests.core.test_cstargan import batches as gan_batches
+from tests.core.test_cstargan import gan
 from tests.support import distance, encode, picture, succeed, train_command
+from unstyle.core.methods import cstargan
+from unstyle.core.methods.dir import DIR, DIRSettings
 from unstyle.core.methods.sagnet import SagNet, SagNetSettings
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.core.ranks import Ranks
@@ -66,6 +70,32 @@ def test_the_engine_agrees_with_the_cpu(zero_stage, monkeypatch):
     cases.advance(cases.engine_for(on_cpu), [1, 2, 3])
     cases.advance(cases.engine_for(on_gpu, zero_stage, device=GPU), [1, 2, 3])
     assert cases.largest_gap(on_cpu.parameters(), (p.cpu() for p in on_gpu.parameters())) < 1e-4
+
+
+def test_the_gan_agrees_with_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(cstargan, "draw_latents", lambda own: own.new_ones(len(own), 16).float())
+    on_cpu, on_gpu, in_bf16 = gan(), gan(), gan()
+    expected = cases.engine_for(on_cpu).step(gan_batches(1), 1)
+    cases.engine_for(on_gpu, device=GPU).step(gan_batches(1, device=GPU), 1)
+    for name in on_cpu.groups():
+        start, ours, theirs = (
+            torch.cat([p.cpu().flatten() for p in own.groups()[name].parameters])
+            for own in (in_bf16, on_gpu, on_cpu)
+        )
+        assert (ours - theirs).norm() < 0.02 * (theirs - start).norm(), name
+    rough = cases.engine_for(in_bf16, device=GPU, bf16=True).step(gan_batches(1, device=GPU), 1)
+    for key in (key for key in expected if key.startswith("loss/")):
+        assert rough[key].item() == pytest.approx(expected[key].item(), rel=0.1, abs=0.02), key
+
+
+def test_on_line_translations_reach_the_classifier_in_bf16():
+    translator = gan().average.to(GPU)
+    task = replace(cases.task(), translations=lambda own: translator.at_random(own.images, 2))
+    engine = cases.engine_for(DIR(task, DIRSettings()), device=GPU, bf16=True)
+    assert (
+        0 < engine.step({"source": cases.batch(1, size=24, device=GPU)}, 1)["loss/invariance"] < 2
+    )
 
 
 def test_sagnet_learns_in_bf16_from_the_device_cache(decoder, shards, tmp_path):
