@@ -32,6 +32,8 @@ def confine_ray(home: Path) -> None:
     # Without this file in its home, Ray asks cloud metadata addresses where it is running, even
     # with usage statistics and the dashboard off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # a user's cluster
+        os.environ.pop(name, None)
     _, loopback = socket.if_nameindex()[0]
     os.environ.update(
         PYTHONUSERBASE=site.getuserbase(),

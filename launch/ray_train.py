@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ray
 from ray.train import RunConfig, ScalingConfig
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from unstyle.core.errors import TrainingError, UnstyleError, first_line
@@ -16,6 +17,13 @@ from unstyle.launch.job import Launch
 from unstyle.shards.parallel import usable_cores
 
 _OBJECT_STORE_BYTES = 80 * 2**20  # the least that Ray allows; no data passes through it
+
+
+class _Trainer(DataParallelTrainer):  # type: ignore[misc]
+    def _create_default_callbacks(self) -> list[object]:
+        # This Ray ends with the run. Its cleaner would only ask the absent dashboard every second.
+        callbacks = super()._create_default_callbacks()
+        return [own for own in callbacks if not isinstance(own, PlacementGroupCleanerCallback)]
 
 
 @contextmanager
@@ -38,7 +46,7 @@ def running_ray(launch: Launch, scratch: Path) -> Iterator[None]:
 def fit(launch: Launch, scratch: Path) -> UnstyleError | None:
     """Run the workers to their end, and return what stopped them, if anything did."""
     try:
-        DataParallelTrainer(
+        _Trainer(
             lambda: _run_rank(launch, scratch / "rendezvous"),
             scaling_config=ScalingConfig(num_workers=launch.workers, use_gpu=launch.on_gpus),
             run_config=RunConfig(storage_path=str(scratch)),

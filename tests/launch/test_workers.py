@@ -42,7 +42,9 @@ def test_ray_contacts_nothing_outside_the_machine(shards, tmp_path):
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg"]
     words = [*strace, "-o", str(trace), *two_workers(shards, tmp_path / "run", steps=2)]
     # The namespace has no route out, so a regression would be seen and would reach no one.
-    succeed([*NAMESPACE, "sh", "-c", f"ip link set lo up && {shlex.join(words)}"])
+    cluster = os.environ | {"RAY_ADDRESS": "http://192.0.2.1:8265"}
+    succeed([*NAMESPACE, "sh", "-c", f"ip link set lo up && {shlex.join(words)}"], env=cluster)
+    assert "Failed" not in (tmp_path / "run/workers.log").read_text()
     calls = trace.read_text()
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', calls))
     assert addresses
