@@ -31,8 +31,7 @@ class Generator:
         with torch.device("meta"):
             translator = Translator(Shape(self.image_size, self.width, len(self.domains)))
         translator.load_state_dict(self.weights, assign=True)
-        if device.type == "cpu":
-            use_winograd(translator)
+        use_winograd(translator)
         translator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return translator.requires_grad_(False).eval()
 

@@ -38,8 +38,7 @@ class Model:
         from torch.fx.experimental.optimization import fuse
 
         network = fuse(self.network(), inplace=True)
-        if device.type == "cpu":
-            use_winograd(network)
+        use_winograd(network)
         return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def save(self, path: Path) -> None:

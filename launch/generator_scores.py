@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import TypedDict
 
@@ -79,10 +80,7 @@ def evaluate_generator(
             if into is None:
                 parts.append(readings(images, labels))
                 continue
-            wishes = [
-                [(into, [row, 0]), (into, [row, 1])]
-                for _, row in zip(labels, numbers, strict=False)
-            ]
+            wishes = [[(into, [row, 0]), (into, [row, 1])] for row in islice(numbers, len(images))]
             first, second = translator(to_signed(images), wished_styles(translator, wishes))
             differences = (first - second).abs().mean((1, 2, 3))
             parts.append(readings(from_signed(first), labels) | {"differences": differences})

@@ -1,6 +1,5 @@
 """A bank of translations. Volume k is a packed data set with one translation of every image."""
 
-import io
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -11,7 +10,7 @@ from PIL import Image
 
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.format import MANIFEST, Manifest, Split
-from unstyle.shards.images import Encoded
+from unstyle.shards.images import Encoded, encode
 from unstyle.shards.sources.folders import Entry
 from unstyle.shards.staging import staged
 from unstyle.shards.writer import ShardWriter
@@ -47,9 +46,7 @@ class Bank:
 
 
 def encode_translation(pixels: NDArray[np.uint8]) -> Encoded:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=95, subsampling=0)
-    return Encoded(buffer.getvalue(), "jpg", *pixels.shape[:2])
+    return encode(Image.fromarray(pixels), "jpg")
 
 
 class BankWriter:

@@ -63,8 +63,7 @@ def standardize(path: Path) -> Encoded:
         width, height = image.size
         if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
             raise Image.DecompressionBombError
-        is_jpeg = image.format in _JPEG_FORMATS
-        extension = "jpg" if is_jpeg else "png"
+        extension = "jpg" if image.format in _JPEG_FORMATS else "png"
         if _is_ordinary(image, data):
             image.draft("L", (1, 1))  # a JPEG is still read to its end, but is not rendered whole
             image.load()
@@ -80,9 +79,13 @@ def standardize(path: Path) -> Encoded:
         raise UnusableImageError(_TOO_LARGE) from None
     except Exception as error:  # Pillow's readers raise many types on damaged data
         raise UnusableImageError(f"damaged: {first_line(error)}") from error
+    return encode(plain, extension)
 
+
+def encode(plain: Image.Image, extension: str) -> Encoded:
+    """An RGB picture as `jpg` or `png`."""
     buffer = io.BytesIO()
-    if is_jpeg:
+    if extension == "jpg":
         plain.save(buffer, "JPEG", quality=95, subsampling=0)
     else:
         plain.save(buffer, "PNG", compress_level=3)

@@ -48,8 +48,7 @@ class Engine:
         if execution.zero_stage is None:
             # ZeRO needs contiguous weights; there, the images alone carry the layout.
             method.to(memory_format=torch.channels_last)
-        if execution.device.type == "cpu":
-            use_winograd(method)
+        use_winograd(method)
         if execution.compile:
             _compile(method)
 
