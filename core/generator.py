@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from unstyle.core.networks.stargan import Shape, Translator
+from unstyle.core.networks.stargan import CONTENT_SIZE, Shape, Translator
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.core.tensor_files import read_model, write_tensors
@@ -22,14 +22,16 @@ class Generator:
     data_fingerprint: str
     validation: dict[str, Any]  # the settings that chose the images that it has not seen
     weights: Mapping[str, Tensor]
+    content_size: int = CONTENT_SIZE
 
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(self.image_size, resize=None)
 
     def translator(self, device: torch.device) -> Translator:
+        shape = Shape(self.image_size, self.width, len(self.domains), self.content_size)
         with torch.device("meta"):
-            translator = Translator(Shape(self.image_size, self.width, len(self.domains)))
+            translator = Translator(shape)
         translator.load_state_dict(self.weights, assign=True)
         use_winograd(translator)
         translator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

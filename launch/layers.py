@@ -77,6 +77,11 @@ def _check_together(method: str, settings: Settings) -> None:
                 f"a generator cannot have image_size={settings.image_size}; "
                 "give a power of two, from 16"
             )
+        content = settings.method.content_size
+        if content > settings.image_size or content.bit_count() != 1:
+            raise InputError(
+                f"method.content_size cannot be {content}; give a power of two, up to image_size"
+            )
         if settings.select == "best":
             raise InputError("a generator has no accuracy to select by; set select=last")
     own = settings.method

@@ -100,6 +100,7 @@ class GeneratorOutcome(_Outcome):
             self.data.manifest.fingerprint,
             asdict(settings.validation),
             weights,
+            settings.method.content_size,
         )
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from unstyle.core.method import Batch, Group, Method, Phase, Stream, Task, Term
 from unstyle.core.networks.stargan import (
+    CONTENT_SIZE,
     DomainReader,
     Reader,
     Shape,
@@ -28,6 +29,7 @@ from unstyle.core.options import Options, bounded
 @dataclass(frozen=True)
 class CStarGANSettings(Options):
     width: int = bounded(64, ge=1, le=256)
+    content_size: int = bounded(CONTENT_SIZE, ge=4)
     lambda_class: float = bounded(0.1, ge=0)
     lambda_style: float = bounded(1.0, ge=0)
     lambda_cycle: float = bounded(1.0, ge=0)
@@ -62,7 +64,7 @@ class CStarGAN(Method):
 
     def __init__(self, task: Task, settings: CStarGANSettings) -> None:
         super().__init__(task, settings)
-        shape = Shape(task.image_size, settings.width, task.domains)
+        shape = Shape(task.image_size, settings.width, task.domains, settings.content_size)
         self.translator = Translator(shape)
         self.discriminator = DomainReader(shape, 1)
         initialize(self)

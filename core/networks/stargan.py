@@ -25,6 +25,7 @@ class Shape:
     image_size: int
     width: int
     domains: int
+    content_size: int = CONTENT_SIZE
 
     @property
     def widest(self) -> int:
@@ -40,7 +41,7 @@ class ContentEncoder(Compilable):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        widths = shape.widths(CONTENT_SIZE)
+        widths = shape.widths(shape.content_size)
         self.layers = nn.Sequential(
             nn.Conv2d(3, shape.width, 3, padding=1),
             *(EncoderBlock(a, b, halves=True, normalizes=True) for a, b in pairwise(widths)),
@@ -56,7 +57,7 @@ class Decoder(Compilable):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        widths = shape.widths(CONTENT_SIZE)[::-1]
+        widths = shape.widths(shape.content_size)[::-1]
         self.blocks = nn.ModuleList(
             [DecoderBlock(w, w, STYLE_WIDTH, doubles=False) for w in 2 * widths[:1]]
             + [DecoderBlock(a, b, STYLE_WIDTH, doubles=True) for a, b in pairwise(widths)]
