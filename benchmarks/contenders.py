@@ -129,6 +129,7 @@ def _unstyle(trial: Trial, changes: Any, _: torch.device) -> Training:
     shards = Path(trial.shards)
     *sources, target = Manifest.read(shards).domains
     given = protocol_settings(default_protocol(trial.method), trial.method, len(sources))
+    given |= {"weights": "random"}  # as the baselines have
     given |= {"image_size": trial.image_size, "batch_size": trial.batch_size} | changes
     own = {"width": trial.generator_width} if trial.method == "cstargan" else {}
     settings = _overlaid(Settings(method=find_method(trial.method).Settings(**own)), given)

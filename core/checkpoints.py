@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from safetensors import SafetensorError
 from torch import Tensor
 
 from unstyle.core.errors import InputError, TrainingError
+from unstyle.core.places import Place, listing
 from unstyle.core.tensor_files import read_tensors, write_tensors
 
 log = logging.getLogger(__name__)
@@ -31,12 +31,12 @@ class Checkpoint:
     tensors: Mapping[str, Tensor]
 
 
-def checkpoint_paths(folder: Path) -> list[Path]:
+def checkpoint_paths(folder: Place) -> list[Place]:
     """Committed checkpoints, oldest first."""
-    return sorted(folder.glob("step-*.safetensors"))
+    return listing(folder, "step-*.safetensors")
 
 
-def save_checkpoint(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
+def save_checkpoint(folder: Place, checkpoint: Checkpoint, keep: int) -> None:
     """Commit a checkpoint, then delete all but the newest `keep`."""
     path = folder / f"step-{checkpoint.progress.step:09}.safetensors"
     try:
@@ -49,13 +49,13 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint, keep: int) -> None:
             f"cannot write {path}: {error.strerror}; put that right and repeat the command"
         ) from error
     # Any later file is a damaged one that this run resumed from behind.
-    kept = [other for other in checkpoint_paths(folder) if other <= path][-keep:]
+    kept = [other for other in checkpoint_paths(folder) if other.name <= path.name][-keep:]
     for other in checkpoint_paths(folder):
         if other not in kept:
             other.unlink()
 
 
-def load_newest_checkpoint(folder: Path) -> Checkpoint | None:
+def load_newest_checkpoint(folder: Place) -> Checkpoint | None:
     """The newest checkpoint that opens, or None if the run has written none."""
     paths = checkpoint_paths(folder)
     for path in reversed(paths):

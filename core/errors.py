@@ -20,12 +20,23 @@ class TrainingError(UnstyleError):
     """Training began and could not go on. Committed checkpoints are intact."""
 
 
+class StorageError(TrainingError):
+    """An object store did not answer, or refused."""
+
+
+class LostWorkerError(TrainingError):
+    """A worker died or hung. The run can go on from its last checkpoint."""
+
+
 class StoppedError(UnstyleError):
     """A signal stopped the run after it had written a checkpoint."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return type(self), (str(self), self.exit_status - 128)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from unstyle.core.networks.stargan import CONTENT_SIZE, Shape, Translator
 from unstyle.core.networks.winograd import use_winograd
+from unstyle.core.places import Place
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.core.tensor_files import read_model, write_tensors
 
@@ -37,11 +37,11 @@ class Generator:
         translator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return translator.requires_grad_(False).eval()
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Place) -> None:
         card = {field.name: getattr(self, field.name) for field in fields(self)}
         write_tensors(path, card.pop("weights"), {"kind": "generator", **card})
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Place) -> Self:
         weights, card = read_model(path, "generator")
         return cls(weights=weights, **card)

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import torch
@@ -12,8 +12,9 @@ from torch import Tensor
 from unstyle.core.checkpoints import Checkpoint, Progress, save_checkpoint
 from unstyle.core.engine import Engine, section
 from unstyle.core.errors import TrainingError
-from unstyle.core.events import Observer
+from unstyle.core.events import Observer, StepTimes
 from unstyle.core.method import Batch
+from unstyle.core.places import Place
 
 # A process's first steps allocate memory, choose kernels and compile, so they are not timed.
 WARM_UP_STEPS = 2
@@ -29,6 +30,7 @@ class Schedule:
     select_best: bool
     checkpoint_every: int
     keep_checkpoints: int
+    pause_at: int | None = None
 
 
 class Loop:
@@ -42,7 +44,7 @@ class Loop:
         self,
         engine: Engine,
         schedule: Schedule,
-        checkpoints: Path,
+        checkpoints: Place,
         resumed: Checkpoint | None,
         validate: Callable[[int, Weights], Mapping[str, float]],
         observers: Sequence[Observer],
@@ -63,19 +65,18 @@ class Loop:
         started = time.perf_counter()
         while self.progress.step < last:
             step = self.progress.step = self.progress.step + 1
-            self._unchecked.append(self.engine.step(next(batches), step))
-            for observer in self.observers:
-                observer.stepped(step)
-
-            stopping = self.engine.ranks.any(stop())
-            validating = step == last or _due(step, schedule.validate_every)
-            logging = validating or _due(step, schedule.log_every)
-            saving = step == last or stopping or _due(step, schedule.checkpoint_every)
-            if not (logging or saving or step == warm):
-                continue  # only the steps that go on from here wait for the device
-
-            count = len(self._unchecked)
-            record = self._checked_readings()
+            with self._timing(step) as loaded:
+                batch = next(batches)
+                loaded()
+                self._unchecked.append(self.engine.step(batch, step))
+                stopping = self.engine.ranks.any(stop()) or step == schedule.pause_at
+                validating = step == last or _due(step, schedule.validate_every)
+                logging = validating or _due(step, schedule.log_every)
+                saving = step == last or stopping or _due(step, schedule.checkpoint_every)
+                if not (logging or saving or step == warm):
+                    continue  # only the steps that go on from here wait for the device
+                count = len(self._unchecked)
+                record = self._checked_readings()
             seconds = time.perf_counter() - started
             if step > warm:
                 self.progress.timed_steps += count
@@ -100,6 +101,18 @@ class Loop:
     def images_per_second(self) -> float:
         return self.progress.timed_steps * self.schedule.batch_size / self.progress.timed_seconds
 
+    @contextmanager
+    def _timing(self, step: int) -> Iterator[Callable[[], None]]:
+        """Tell the observers of the step in the block, which calls back once it has its batch."""
+        exchanges = self.engine.ranks.exchanges
+        moments, exchanged = [time.perf_counter()], exchanges.seconds
+        yield lambda: moments.append(time.perf_counter())
+        began, loaded = moments
+        exchanging = exchanges.seconds - exchanged
+        times = StepTimes(loaded - began, time.perf_counter() - loaded - exchanging, exchanging)
+        for observer in self.observers:
+            observer.stepped(step, times)
+
     def _checked_readings(self) -> dict[str, float]:
         """The newest step's readings, once all since the last check are known to be finite."""
         first = self.progress.step - len(self._unchecked) + 1
@@ -109,7 +122,7 @@ class Loop:
         [values] = self.engine.ranks.mean([values])
         for (step, name), finite in zip(keys, values.isfinite().tolist(), strict=True):
             if not finite:
-                raise _diverged(name, step)
+                raise self._diverged(name, step)
         readings = zip(keys, values.tolist(), strict=True)
         return {name: value for (step, name), value in readings if step == self.progress.step}
 
@@ -135,23 +148,29 @@ class Loop:
             observer.recorded(record)
 
     def _save(self) -> None:
+        started = time.perf_counter()
         tensors = self.engine.state()
         if not self.engine.ranks.is_first:
             return
         for name, tensor in tensors.items():
             if not tensor.isfinite().all():
-                raise _diverged(name, self.progress.step)
+                raise self._diverged(name, self.progress.step)
         tensors |= {f"best/{name}": tensor for name, tensor in self._best.items()}
         checkpoint = Checkpoint(self.progress, tensors)
+        for observer in self.observers:
+            observer.saving()
         save_checkpoint(self.checkpoints, checkpoint, self.schedule.keep_checkpoints)
+        for observer in self.observers:
+            observer.saved(time.perf_counter() - started)
+
+    def _diverged(self, name: str, step: int) -> TrainingError:
+        for observer in self.observers:
+            observer.diverged()
+        return TrainingError(
+            f"{name} is not finite at step {step}; earlier checkpoints are kept; "
+            "lower optimizer.lr or the term's weight, in a new run folder"
+        )
 
 
 def _due(step: int, every: int | None) -> bool:
     return every is not None and step % every == 0
-
-
-def _diverged(name: str, step: int) -> TrainingError:
-    return TrainingError(
-        f"{name} is not finite at step {step}; earlier checkpoints are kept; "
-        "lower optimizer.lr or the term's weight, in a new run folder"
-    )

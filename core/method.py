@@ -7,7 +7,7 @@ random generator is seeded before each step, so it needs no code to resume.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, ClassVar, Literal
 
@@ -74,6 +74,7 @@ class Phase:
 
     groups: Sequence[str]
     terms: Mapping[str, Term]
+    health: Mapping[str, Tensor] = field(default_factory=dict)  # scalars that are only reported
 
 
 class Compilable(nn.Module):

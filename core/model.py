@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from unstyle.core.networks.backbones import trained_backbone
 from unstyle.core.networks.winograd import use_winograd
+from unstyle.core.places import Place
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.core.tensor_files import read_model, write_tensors
 
@@ -41,11 +41,11 @@ class Model:
         use_winograd(network)
         return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Place) -> None:
         write_tensors(path, self.weights, {"kind": "classifier", **self.card()})
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Place) -> Self:
         weights, card = read_model(path, "classifier")
         return cls(
             card["backbone"], card["classes"], Preprocessing(**card["preprocessing"]), weights

@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
@@ -12,11 +11,12 @@ from torch import Tensor
 
 from unstyle.core.errors import InputError
 from unstyle.core.files import atomic
+from unstyle.core.places import Place, local_copy
 
 FORMAT_VERSION = 1
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
+def write_tensors(path: Place, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
     # One metadata key keeps the bytes reproducible: safetensors writes several in random order.
     header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors)}
     metadata = {"unstyle": json.dumps({**header, **facts})}
@@ -24,9 +24,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str,
         partial.write_bytes(save(dict(tensors), metadata))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and facts of a file. A damaged one raises `SafetensorError`."""
-    with safe_open(path, framework="pt") as file:
+    with local_copy(path) as local, safe_open(local, framework="pt") as file:
         facts = json.loads((file.metadata() or {}).get("unstyle", "{}"))
         version = facts.pop("format_version", None)
         if version is None:
@@ -47,7 +47,7 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
 
 
 def read_model(
-    path: Path, kind: Literal["classifier", "generator"]
+    path: Place, kind: Literal["classifier", "generator"]
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The weights and the card of a finished model, which must be of this kind."""
     try:

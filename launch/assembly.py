@@ -11,32 +11,34 @@ from unstyle.core.engine import Engine, Execution
 from unstyle.core.generator import Generator
 from unstyle.core.method import Batch, Task
 from unstyle.core.methods import find_method
-from unstyle.core.networks.weights import read_weights
+from unstyle.core.networks.weights import locate_weights, read_weights
 from unstyle.core.ranks import Ranks
 from unstyle.launch.job import Job
-from unstyle.shards.bank import Bank
-from unstyle.shards.dataset import ShardSet
-from unstyle.shards.decoders import open_decoder
+from unstyle.launch.workspace import Workspace
 from unstyle.shards.loader import Loader, Supply
+from unstyle.shards.order import pool_of
 from unstyle.shards.splits import source_labels, source_rows
 
 
 class Assembly:
     """The parts of a rank, new or holding an earlier engine's `state`. Close it after use."""
 
-    def __init__(self, job: Job, ranks: Ranks, state: Mapping[str, Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        ranks: Ranks,
+        state: Mapping[str, Tensor] | None = None,
+        workspace: Workspace | None = None,
+    ) -> None:
         self.job = job
+        self._workspace = workspace or Workspace()
         settings = job.settings
         execution = plan_execution(job)
         tune_process(execution.device)
-        data = ShardSet(job.data)
+        data = self._workspace.data(job.data)
+        cropper = self._workspace.cropper(job, execution.device)
         self.loader = Loader(
-            data,
-            open_decoder(settings.decoder, execution.device),
-            settings.preprocessing,
-            cache_bytes=_cache_bytes(job, execution.device),
-            rank=ranks.rank,
-            ranks=ranks.count,
+            data, cropper, settings.preprocessing, rank=ranks.rank, ranks=ranks.count
         )
 
         self.labels = source_labels(data, job.sources)
@@ -45,7 +47,7 @@ class Assembly:
         task = Task(
             classes=len(self.classes),
             backbone=settings.backbone,
-            pretrained=read_weights(job.pretrained, settings.backbone) if job.pretrained else None,
+            pretrained=_pretrained(job) if state is None else None,
             dropout=settings.dropout,
             optimizer=settings.optimizer,
             domains=len(job.sources),
@@ -64,14 +66,16 @@ class Assembly:
     def batches(self, after_step: int = 0) -> Iterator[dict[str, Batch]]:
         job, data, settings = self.job, self.loader.data, self.job.settings
         training = [source_rows(data, name, settings.validation)[0] for name in job.sources]
-        sources = Supply(training, settings.batch_size, self.labels)
+        pools = [pool_of(data, rows, settings.shuffle_shards) for rows in training]
+        sources = Supply(pools, settings.batch_size, self.labels)
+        target = pool_of(data, data.rows(job.target), settings.shuffle_shards)
         if job.bank:
-            bank = Bank(job.bank, settings.method.bank, data)
+            bank = self._workspace.bank(job.bank, settings.method.bank, data)
             sources = replace(sources, bank=bank, translations=settings.method.translations)
         supplies = {
             name: replace(sources, random_domains=stream.random_domains)
             if stream.domains == "sources"
-            else Supply([data.rows(job.target)], settings.batch_size, labels=None)
+            else Supply([target], settings.batch_size, labels=None)
             for name, stream in self.engine.method.streams.items()
         }
         steps = range(after_step + 1, settings.steps + 1)
@@ -94,8 +98,7 @@ def plan_execution(job: Job) -> Execution:
     )
 
 
-def _cache_bytes(job: Job, device: torch.device) -> int:
-    wanted = int(job.settings.cache_gb * 1e9)
-    if device.type == "cuda":
-        return min(wanted, torch.cuda.mem_get_info(device)[0] // 4)
-    return wanted // job.workers  # they share the machine's memory
+def _pretrained(job: Job) -> dict[str, Tensor] | None:
+    """Each node finds or downloads the weights for itself."""
+    path = locate_weights(job.settings.weights, job.settings.backbone)
+    return read_weights(path, job.settings.backbone) if path else None

@@ -4,16 +4,17 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import torch
 
-from unstyle.core.files import BusyError, locked
 from unstyle.core.generator import Generator
+from unstyle.core.locks import BusyError, locked
+from unstyle.core.places import Place
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
 from unstyle.launch.rendering import render_rows
 from unstyle.shards.bank import BankWriter, encode_translation, missing_volumes
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.loader import SCORING_BATCH, Loader
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,8 @@ def fill_bank(parts: Assembly, stop: Callable[[], bool]) -> bool:
             return volumes is not None
         generator = Generator.load(job.generator.model)
         translator = generator.translator(parts.loader.device)
-        loader = Loader(
-            data, parts.loader.decoder, generator.preprocessing, rank=ranks.rank, ranks=ranks.count
-        )
+        uncached = Cropper(parts.loader.decoder)
+        loader = Loader(data, uncached, generator.preprocessing, rank=ranks.rank, ranks=ranks.count)
         stack.enter_context(closing(loader))
         stack.enter_context(
             torch.autocast(loader.device.type, torch.bfloat16, parts.engine.execution.bf16)
@@ -64,7 +64,7 @@ def fill_bank(parts: Assembly, stop: Callable[[], bool]) -> bool:
 
 
 def _claim_volumes(
-    bank: Path, count: int, ranks: Ranks, stop: Callable[[], bool], stack: ExitStack
+    bank: Place, count: int, ranks: Ranks, stop: Callable[[], bool], stack: ExitStack
 ) -> list[int] | None:
     """The volumes to write, once no other run is at work on the bank. None if stopped."""
 
@@ -77,7 +77,7 @@ def _claim_volumes(
         return missing_volumes(bank, count)
 
     waited = False
-    while (volumes := ranks.gather(claim() if ranks.is_first else None)[0]) is None:
+    while (volumes := ranks.on_first(claim)) is None:
         if ranks.any(stop()):
             break
         if ranks.is_first and not waited:

@@ -1,9 +1,7 @@
 """The `unstyle` command. Each command is a thin call into the function of the same name."""
 
-import io
 import json
-import logging
-import sys
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -14,10 +12,13 @@ import typer
 from typer import Argument, Option
 
 import unstyle
-from unstyle.core.errors import InputError, UnstyleError
+from unstyle.core.errors import InputError
+from unstyle.core.places import locate
 from unstyle.launch import tables
+from unstyle.launch.launchers import launched_rank
+from unstyle.launch.program import as_program
 from unstyle.launch.protocols import GENERATOR_METHOD
-from unstyle.monitoring.terminal import NoteHandler, console, counting
+from unstyle.monitoring.terminal import console, counting
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,10 +27,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Run = Annotated[Path, Argument(metavar="RUN", help="The folder of a finished run.")]
-Data = Annotated[Path, Option(metavar="SHARDS", help="A folder made by `unstyle pack`.")]
+# Text, since a Path would drop one slash of s3://.
+Run = Annotated[str, Argument(metavar="RUN", help="The folder of a finished run.")]
+Data = Annotated[str, Option(metavar="SHARDS", help="A folder made by `unstyle pack`.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute.")]
+Assignments = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Settings, such as steps=300 image_size=64."),
+]
+Address = Annotated[
+    str | None,
+    Option(metavar="WHERE", help="A Ray cluster: auto, HOST:6379, or http://HOST:8265 for a job."),
+]
+Detach = Annotated[bool, Option("--detach", help="Submit a Ray job, and do not wait for it.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,12 +66,13 @@ def demo(
     tables.show_comparison(unstyle.demo(out))
     print("Accuracy in percent on synthetic shapes, one seed: this shows the pipeline at work")
     print(f"and does not rank the methods. The runs are in {out / 'erm'} and {out / 'sagnet'}.")
+    print(f"Open {out / 'report' / 'report.html'} for their curves and confusion matrices.")
 
 
 @app.command()
 def pack(
     source: Annotated[Path, Argument(metavar="SOURCE", help="Images as DOMAIN/CLASS/FILE.")],
-    shards: Annotated[Path, Argument(metavar="SHARDS", help="A new or empty folder.")],
+    shards: Annotated[str, Argument(metavar="SHARDS", help="A new or empty folder.")],
     lists: Annotated[Path | None, Option(metavar="DIR", help="A folder of split lists.")] = None,
 ) -> None:
     """Check a folder of images and pack it into WebDataset shards."""
@@ -71,7 +83,7 @@ def pack(
 
 @app.command()
 def inspect(
-    shards: Annotated[Path, Argument(metavar="SHARDS", help="A folder made by `unstyle pack`.")],
+    shards: Annotated[str, Argument(metavar="SHARDS", help="A folder made by `unstyle pack`.")],
     verify: Annotated[bool, Option("--verify", help="Check every shard's checksum.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -88,11 +100,8 @@ def train(
     method: Annotated[str, Argument(metavar="METHOD", help="erm, sagnet, cstargan or dir.")],
     data: Data,
     target: Annotated[str, Option(metavar="DOMAIN", help="The domain to hold out and score.")],
-    out: Annotated[Path, Option(metavar="RUN", help="The run folder.")],
-    assignments: Annotated[
-        list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="Settings, such as steps=300 image_size=64."),
-    ] = None,
+    out: Annotated[str, Option(metavar="RUN", help="The run folder.")],
+    assignments: Assignments = None,
     sources: Annotated[
         str | None, Option(metavar="A,B", help="Domains to train on.  [default: all the others]")
     ] = None,
@@ -100,26 +109,96 @@ def train(
         str | None, Option(metavar="NAME", help="Settings to start from.  [default: the method's]")
     ] = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Settings in YAML.")] = None,
-    workers: Annotated[int, Option(metavar="N", help="Processes, one for each GPU.")] = 1,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Processes, one for each GPU.  [default: 1]")
+    ] = None,
+    address: Address = None,
+    detach: Detach = False,
 ) -> None:
     """Train a method. Repeat the command to resume."""
     from unstyle.launch.layers import parse_assignments
 
-    result = unstyle.train(
-        method,
-        data=data,
-        target=target,
-        out=out,
-        sources=_names(sources),
-        protocol=protocol,
-        config=config,
-        workers=workers,
-        settings=parse_assignments(assignments or []),
-    )
-    if method == GENERATOR_METHOD:
-        print(f"{method}: {result['images_per_second']:.1f} images/s; see {out / 'samples'}")
-    else:
-        tables.show_result(result)
+    request: dict[str, Any] = {
+        "method": method,
+        "data": data,
+        "target": target,
+        "out": out,
+        "sources": _names(sources),
+        "protocol": protocol,
+        "config": config,
+        "workers": workers,
+        "settings": parse_assignments(assignments or []),
+    }
+    if not _submitted("train", request, address, detach):
+        result = unstyle.train(**request, address=address)
+        if launched_rank() == 0:
+            tables.show_result(result, out)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE", help="A sweep in YAML.")],
+    out: Annotated[str, Option(metavar="DIR", help="The folder of all its runs.")],
+    assignments: Assignments = None,
+    data: Annotated[str | None, Option(metavar="SHARDS", help="In place of the file's.")] = None,
+    address: Address = None,
+    detach: Detach = False,
+) -> None:
+    """Search settings over methods, targets and seeds. Repeat the command to go on."""
+    from unstyle.launch.layers import parse_assignments
+
+    settings = parse_assignments(assignments or [])
+    request: dict[str, Any] = {"file": file, "out": out, "data": data, "settings": settings}
+    if not _submitted("sweep", request, address, detach):
+        tables.show_sweep(unstyle.sweep(**request, address=address))
+
+
+@app.command()
+def report(
+    folder: Annotated[str, Argument(metavar="DIR", help="A sweep, a run, or a folder of runs.")],
+    selection: Annotated[
+        Literal["source-validation", "leave-one-source-out", "oracle"] | None,
+        Option(help="How to choose among a search's points.  [default: the sweep's]"),
+    ] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="[default: DIR/report]")] = None,
+) -> None:
+    """Print the results table, and write it as HTML, Markdown, LaTeX and CSV."""
+    tables.show_report(unstyle.report(folder, selection=selection, out=out))
+
+
+@app.command()
+def monitor(
+    runs: Annotated[str, Argument(metavar="RUNS", help="The folder above the runs to watch.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For runs in an object store: a local folder.")
+    ] = None,
+) -> None:
+    """Write the files with which Prometheus and Grafana watch a folder of runs."""
+    from unstyle.monitoring.watching import mirror_targets
+
+    folder = unstyle.monitor(runs, out=out)
+    print("Start both servers, and open http://127.0.0.1:3000:")
+    print(f"  docker compose -f {shlex.quote(str(folder / 'compose.yaml'))} up")
+    if out:
+        print("Keep this command running: it copies the ranks' addresses there.", flush=True)
+        mirror_targets(locate(runs), folder)
+
+
+@app.command()
+def doctor(
+    address: Annotated[
+        str | None, Option(metavar="WHERE", help="A Ray cluster: auto, or HOST:6379.")
+    ] = None,
+    workers: Annotated[int | None, Option(metavar="N", help="[default: one a node]")] = None,
+    data: Annotated[str | None, Option(metavar="SHARDS", help="Shards to try reading.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="A folder to try writing in.")] = None,
+) -> None:
+    """Check a machine or a cluster, and say what to fix."""
+    findings = unstyle.doctor(address=address, workers=workers, data=data, out=out)
+    if launched_rank() == 0:
+        tables.show_findings(findings)
+    if not all(finding.is_well for finding in findings):
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -130,7 +209,7 @@ def evaluate(
         str | None, Option(metavar="A,B", help="Domains to score.  [default: all]")
     ] = None,
     judge: Annotated[
-        Path | None,
+        str | None,
         Option(metavar="RUN", help="For a generator: a classifier of its translations."),
     ] = None,
     features: Annotated[
@@ -143,7 +222,7 @@ def evaluate(
     from unstyle.launch.run_config import method_of
 
     scores: Mapping[str, Mapping[str, Any]]
-    if method_of(run) == GENERATOR_METHOD:
+    if method_of(locate(run)) == GENERATOR_METHOD:
         if domains:
             raise InputError("a generator is scored on all of its sources; leave --domains out")
         show = partial(tables.show_translation_scores, features=features)
@@ -223,15 +302,19 @@ def _names(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _submitted(
+    command: Literal["train", "sweep"], request: dict[str, Any], address: str | None, detach: bool
+) -> bool:
+    """Hand the command to a cluster as a job, if that is what is asked."""
+    if not (detach or "://" in (address or "")):
+        return False
+    if address is None:
+        raise InputError("--detach needs a cluster; give --address")
+    job = unstyle.submit(command, address=address, wait=not detach, **request)
+    if detach:
+        print(f"Submitted {job}; follow it with: ray job logs --follow --address {address} {job}")
+    return True
+
+
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid text
-    logger = logging.getLogger("unstyle")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(NoteHandler())
-    logger.propagate = False
-    try:
-        app(prog_name="unstyle")
-    except UnstyleError as error:
-        print(f"unstyle: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+    as_program(partial(app, prog_name="unstyle"))

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from unstyle.launch.report import report
 from unstyle.launch.train import train
 from unstyle.shards.format import MANIFEST
 from unstyle.shards.pack import pack
@@ -27,7 +28,8 @@ _SETTINGS = {
 def demo(out: str | Path = "runs/demo") -> dict[str, dict[str, Any]]:
     """Draw shapes in four styles, pack them, and train ERM and SagNet on three of the styles.
 
-    Returns each method's result. The runs are in `out/erm` and `out/sagnet`.
+    Returns each method's result. The runs are in `out/erm` and `out/sagnet`, and their report
+    in `out/report`.
     """
     shards = Path(out) / "shards"
     if not (shards / MANIFEST).exists():
@@ -35,9 +37,11 @@ def demo(out: str | Path = "runs/demo") -> dict[str, dict[str, Any]]:
         with tempfile.TemporaryDirectory() as images:
             draw_shapes(Path(images), _IMAGES_OF_EACH_KIND)
             pack(images, shards)
-    return {
+    results = {
         method: train(
             method, data=shards, target=_TARGET, out=Path(out) / method, settings=_SETTINGS
         )
         for method in ("erm", "sagnet")
     }
+    report(out)
+    return results

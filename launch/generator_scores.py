@@ -19,11 +19,13 @@ from unstyle.core.networks.backbones import plain_backbone
 from unstyle.core.networks.stargan import from_signed, to_signed
 from unstyle.core.networks.weights import locate_weights, read_weights
 from unstyle.core.networks.winograd import use_winograd
+from unstyle.core.places import Place, locate
 from unstyle.launch.image_files import Device, decoder_on
 from unstyle.launch.rendering import wished_styles
 from unstyle.launch.run_config import read_config
 from unstyle.launch.run_folder import RunFolder, model_file
 from unstyle.launch.scoring import class_numbers, unlearned_classes
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.loader import Loader
 from unstyle.shards.splits import SplitOptions, source_rows
@@ -58,15 +60,15 @@ def evaluate_generator(
         judge: A finished classifier run, which says whether translations keep their label.
         features: The `weights` of the ResNet-18 on whose pooled features KID is taken.
     """
-    generator, shards = Generator.load(model_file(Path(run))), ShardSet(Path(data))
+    generator, shards = Generator.load(model_file(locate(run))), ShardSet(locate(data))
     if shards.manifest.fingerprint != generator.data_fingerprint:
         raise InputError(f"{run} was trained on other data than {data}; give its own")
     split = SplitOptions(**generator.validation)
     rows = {name: source_rows(shards, name, split)[1][:_MOST_IMAGES] for name in generator.domains}
     if judge:
-        _check_judge(RunFolder(Path(judge)), generator)
+        _check_judge(RunFolder(locate(judge)), generator)
     decoder = decoder_on(device)
-    hits = _judging(Path(judge), shards, list(rows.values()), decoder.device) if judge else None
+    hits = _judging(locate(judge), shards, list(rows.values()), decoder.device) if judge else None
     describe = _feature_network(features, decoder.device)
     translator = generator.translator(decoder.device)
 
@@ -87,7 +89,7 @@ def evaluate_generator(
         return _joined(parts)
 
     scores = {}
-    with closing(Loader(shards, decoder, generator.preprocessing)) as loader:
+    with closing(Loader(shards, Cropper(decoder), generator.preprocessing)) as loader:
         real = {name: read(loader, own) for name, own in rows.items()}
         for into, name in enumerate(generator.domains):
             others = [other for other in rows if other != name] or [name]
@@ -120,7 +122,7 @@ def _check_judge(run: RunFolder, generator: Generator) -> None:
 
 
 def _judging(
-    run: Path, data: ShardSet, rows: list[Rows], device: torch.device
+    run: Place, data: ShardSet, rows: list[Rows], device: torch.device
 ) -> Callable[[Tensor, Tensor], Tensor]:
     model = Model.load(model_file(run))
     if unlearned := unlearned_classes(model.classes, data, rows):

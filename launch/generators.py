@@ -1,33 +1,34 @@
 """Which generator a run may use."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unstyle.core.errors import InputError
+from unstyle.core.places import Place, local_copy
 from unstyle.launch.job import Job
 from unstyle.launch.run_folder import RunFolder
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.format import StoredFile
 
-
-def with_generator(job: Job, folder: Path, data: ShardSet) -> Job:
-    """The job using the finished generator in `folder`, and its bank if the settings want one."""
-    run = RunFolder(folder.expanduser().absolute())
-    _check(run, job, data)
-    # Named after the weights, so that no bank outlives the generator that filled it.
-    bank = run.path / f"bank-{generator_fingerprint(run)}" if job.settings.method.bank else None
-    return replace(job, generator=run, bank=bank)
-
-
-def generator_fingerprint(run: RunFolder) -> str:
-    return StoredFile.describe(run.model).sha256[:16]
-
-
-def _check(run: RunFolder, job: Job, data: ShardSet) -> None:
-    """Refuse a generator that has seen anything but the job's own training images."""
+if TYPE_CHECKING:
     from unstyle.core.generator import Generator
 
-    generator = Generator.load(run.finished_model())
+
+def with_generator(job: Job, folder: Place, data: ShardSet) -> Job:
+    """The job using the finished generator in `folder`, and its bank if the settings want one."""
+    from unstyle.core.generator import Generator
+
+    run = RunFolder(folder)
+    with local_copy(run.finished_model()) as model:
+        _check(run, Generator.load(model), job, data)
+        fingerprint = StoredFile.describe(model).sha256[:16]
+    # Named after the weights, so that no bank outlives the generator that filled it.
+    bank = run.path / f"bank-{fingerprint}" if job.settings.method.bank else None
+    return replace(job, generator=run, generator_fingerprint=fingerprint, bank=bank)
+
+
+def _check(run: RunFolder, generator: "Generator", job: Job, data: ShardSet) -> None:
+    """Refuse a generator that has seen anything but the job's own training images."""
     if generator.data_fingerprint != data.manifest.fingerprint:
         problem = "was trained on another data set"
     elif job.target in generator.domains:

@@ -10,11 +10,13 @@ from unstyle.core.errors import InputError
 from unstyle.core.evaluation import Score
 from unstyle.core.model import Model
 from unstyle.core.onnx_export import write_onnx
+from unstyle.core.places import locate
 from unstyle.core.ranks import Ranks
 from unstyle.launch.image_files import Device, Places, decoder_on, file_batches, image_paths
 from unstyle.launch.run_config import read_config
 from unstyle.launch.run_folder import RunFolder, model_file
 from unstyle.launch.scoring import score_domains, unlearned_classes
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.decoders import Decoder
 from unstyle.shards.loader import Loader
@@ -48,11 +50,11 @@ def evaluate(
     device: Device = "auto",
 ) -> dict[str, DomainScore]:
     """Score a finished run's model on `domains` of packed `data`, by default on all of them."""
-    model = Model.load(model_file(Path(run)))
-    if Path(run).is_file():
+    model = Model.load(model_file(locate(run)))
+    if locate(run).is_file():
         raise InputError(f"{run} does not say which images trained it; give its run folder")
-    config = read_config(RunFolder(Path(run)))
-    shards = ShardSet(Path(data))
+    config = read_config(RunFolder(locate(run)))
+    shards = ShardSet(locate(data))
     is_own_data = shards.manifest.fingerprint == config["data"]["fingerprint"]
     split = SplitOptions(**config["settings"]["validation"])
 
@@ -68,7 +70,7 @@ def evaluate(
             f"{data} has the class {unlearned[0]!r}, which the model was not trained on; "
             "rename or remove its folder and pack again"
         )
-    with closing(Loader(shards, decoder_on(device), model.preprocessing)) as loader:
+    with closing(Loader(shards, Cropper(decoder_on(device)), model.preprocessing)) as loader:
         scores = score_domains(model, loader, rows, Ranks())
     return {name: DomainScore(role=roles[name], **score) for name, score in scores.items()}
 
@@ -78,7 +80,7 @@ def predict(run: str | Path, images: Places, *, device: Device = "auto") -> Iter
 
     `run` is a finished run's folder, or safetensors exported from one.
     """
-    model = Model.load(model_file(Path(run)))
+    model = Model.load(model_file(locate(run)))
     paths = image_paths(images)
     return _predictions(model, paths, decoder_on(device))
 
@@ -89,7 +91,7 @@ def export(run: str | Path, file: str | Path) -> None:
     writers = {".safetensors": Model.save, ".onnx": write_onnx}
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to {path}; end the name in .safetensors or .onnx")
-    model = Model.load(model_file(Path(run)))
+    model = Model.load(model_file(locate(run)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         writers[path.suffix.lower()](model, path)

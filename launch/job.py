@@ -1,31 +1,44 @@
 """A checked request to train: everything that a worker needs to know."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
+from unstyle.core.places import Place
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import Settings
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a launcher has put a worker."""
+
+    rank: int = 0
+    count: int = 1
+    address: str = LOOPBACK  # of its node, as the rest of the cluster reaches that
+    local_rank: int = 0
+    neighbours: int = 1  # the workers on its node, of this run or of a sweep's others
+    gpu: int | None = None
+    restarts: int = 0
 
 
 @dataclass(frozen=True)
 class Job:
     method: str
     settings: Settings
-    data: Path
+    data: Place
     sources: list[str]
     target: str
     run: RunFolder
     workers: int = 1
-    pretrained: Path | None = None
+    protocol: str = ""
     generator: RunFolder | None = None
-    bank: Path | None = None  # of that generator's translations, if the run reads them stored
+    generator_fingerprint: str | None = None
+    bank: Place | None = None  # of that generator's translations, if the run reads them stored
+    pause_at: int | None = None
+    seat: Seat = field(default_factory=Seat)
 
-
-@dataclass(frozen=True)
-class Launch:
-    """A job on its way to several workers. It stays pickled, so that only they wait for torch."""
-
-    pickled_job: bytes
-    workers: int
-    on_gpus: bool
-    users_home: Path
+    @property
+    def worker_counts(self) -> list[int]:
+        """The numbers of workers that can share the batch, from the one asked for down."""
+        return [n for n in range(self.workers, 0, -1) if self.settings.batch_size % n == 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,12 +13,15 @@ from ruamel.yaml.error import MarkedYAMLError
 from unstyle.core.errors import InputError, first_line, nearest, unknown
 from unstyle.core.methods import find_method
 from unstyle.core.options import Options, TranslationOptions
+from unstyle.core.places import Place, local_copy
 from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol, protocol_settings
 from unstyle.launch.settings import OPERATIONAL, Settings
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 MAX_FILE_BYTES = 2**16
+# Cached, since a sweep checks thousands of runs.
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _MAX_DEPTH = 3
 _MAX_KEYS = 1000  # YAML's aliases let a small file spell out billions
 
@@ -26,7 +30,7 @@ def resolve_settings(
     method: str, protocol: str, file: Path | None, overrides: Mapping[str, Any], sources: int
 ) -> Settings:
     given = protocol_settings(protocol, method, sources)
-    given |= (_read_file(file) if file else {}) | flatten(overrides)
+    given |= (read_settings(file) if file else {}) | flatten(overrides)
     of_method, of_generator = (_take(given, group) for group in ("method.", "generator."))
 
     def own_kind() -> type[Options]:
@@ -122,9 +126,9 @@ def _leaves(nested: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Place) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with local_copy(path) as local, local.open("rb") as file:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES >> 10} KiB; give a file of settings")
@@ -141,10 +145,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     content = read_yaml(path)
     is_run_config = "format_version" in content
-    given = flatten(content.get("settings", content) if is_run_config else content)
+    return stated_settings(content.get("settings", content) if is_run_config else content)
+
+
+def stated_settings(content: Mapping[str, Any]) -> dict[str, Any]:
+    given = flatten(content)
     # A heading whose lines are all commented out reads as null.
     headings = {key for key, value in asdict(Settings()).items() if isinstance(value, dict)}
     return {key: value for key, value in given.items() if not (value is None and key in headings)}
@@ -174,7 +182,7 @@ def _validate(
             place = place.setdefault(group, {})
         place[name] = value
     try:
-        return TypeAdapter(kind).validate_python(nested)
+        return _adapter(kind).validate_python(nested)
     except ValidationError as error:
         problem = error.errors()[0]
         key, value = prefix + ".".join(map(str, problem["loc"])), problem["input"]

@@ -4,8 +4,8 @@ import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 import unstyle
 from unstyle.core.errors import InputError
 from unstyle.core.files import atomic
+from unstyle.core.places import Place
 from unstyle.launch.job import Job
 from unstyle.launch.layers import flatten, read_yaml
 from unstyle.launch.run_folder import RunFolder
@@ -31,24 +32,27 @@ _PACKAGES = (
 )
 
 
-def describe(
-    job: Job, protocol: str, fingerprint: str, given_generator: str | None
-) -> dict[str, Any]:
-    versions = {"unstyle": unstyle.__version__, "python": platform.python_version()}
+@cache
+def versions() -> dict[str, str]:
+    found = {"unstyle": unstyle.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
-            versions[package] = version(package)
+            found[package] = version(package)
+    return found
+
+
+def describe(job: Job, fingerprint: str) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "method": job.method,
-        "protocol": protocol,
+        "protocol": job.protocol,
         "data": {"path": str(job.data), "fingerprint": fingerprint},
         "sources": job.sources,
         "target": job.target,
         "workers": job.workers,
-        "generator_fingerprint": given_generator,
+        "generator_fingerprint": job.generator_fingerprint,
         "settings": asdict(job.settings),
-        "versions": versions,
+        "versions": versions(),
     }
 
 
@@ -69,13 +73,13 @@ def read_config(run: RunFolder) -> dict[str, Any]:
     return config
 
 
-def method_of(folder: Path) -> str | None:
+def method_of(folder: Place) -> str | None:
     run = RunFolder(folder)
     return read_config(run)["method"] if run.config.is_file() else None
 
 
 def require_same_run(run: RunFolder, wanted: Mapping[str, Any]) -> None:
-    before, now = _identity(read_config(run)), _identity(wanted)
+    before, now = identity(read_config(run)), identity(wanted)
     differences = [
         f"{key} was {before[key]} and is now {now[key]}"
         for key in before
@@ -88,7 +92,7 @@ def require_same_run(run: RunFolder, wanted: Mapping[str, Any]) -> None:
         )
 
 
-def _identity(config: Mapping[str, Any]) -> dict[str, Any]:
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "the method": config["method"],
         "the data's fingerprint": config["data"]["fingerprint"],

@@ -3,70 +3,72 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from unstyle.core.errors import InputError
-from unstyle.core.files import atomic
+from unstyle.core.files import write_text
+from unstyle.core.places import Place
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Place
 
     @property
-    def config(self) -> Path:
+    def config(self) -> Place:
         return self.path / "config.yaml"
 
     @property
-    def journal(self) -> Path:
+    def journal(self) -> Place:
         return self.path / "metrics.jsonl"
 
     @property
-    def checkpoints(self) -> Path:
+    def checkpoints(self) -> Place:
         return self.path / "checkpoints"
 
     @property
-    def model(self) -> Path:
+    def model(self) -> Place:
         return self.path / "model.safetensors"
 
     @property
-    def result(self) -> Path:
+    def result(self) -> Place:
         """Written last, so it marks a finished run."""
         return self.path / "result.json"
 
     @property
-    def samples(self) -> Path:
+    def samples(self) -> Place:
         return self.path / "samples"
 
     @property
-    def generator(self) -> Path:
+    def generator(self) -> Place:
         """The run of the generator that this run trained for itself."""
         return self.path / "generator"
 
     @property
-    def notes(self) -> Path:
+    def notes(self) -> Place:
         return self.path / "train.log"
 
     @property
-    def worker_output(self) -> Path:
+    def worker_output(self) -> Place:
         return self.path / "workers.log"
 
     @property
-    def command_lock(self) -> Path:
+    def command_lock(self) -> Place:
         return self.path / ".lock"
 
     @property
-    def writer_lock(self) -> Path:
+    def writer_lock(self) -> Place:
         """Held by the first rank, which outlives a killed command by a moment."""
         return self.path / ".writer.lock"
 
     @property
-    def stop_request(self) -> Path:
-        """While it exists, workers write a checkpoint and end."""
-        return self.path / ".stop"
+    def tensorboard(self) -> Place:
+        return self.path / "tensorboard"
 
-    def finished_model(self) -> Path:
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("[!.]*"))
+
+    def finished_model(self) -> Place:
         if not self.model.is_file():
             raise InputError(f"{self.path} holds no model; give the folder of a finished run")
         return self.model
@@ -75,10 +77,9 @@ class RunFolder:
         return json.loads(self.result.read_bytes())
 
     def write_result(self, result: Mapping[str, Any]) -> None:
-        with atomic(self.result) as partial:
-            partial.write_text(json.dumps(result, indent=1) + "\n")
+        write_text(self.result, json.dumps(result, indent=1) + "\n")
 
 
-def model_file(run: Path) -> Path:
+def model_file(run: Place) -> Place:
     """The model of a finished run, or `run` itself if that is an exported file."""
     return run if run.is_file() else RunFolder(run).finished_model()

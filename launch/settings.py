@@ -25,6 +25,7 @@ class Settings(Options):
     augment: AugmentOptions = field(default_factory=AugmentOptions)
     test_crop: float | None = bounded(0.875, ge=0.1, le=1)
     validation: SplitOptions = field(default_factory=SplitOptions)
+    shuffle_shards: int | None = bounded(None, ge=1)
     validate_every: int | None = bounded(None, ge=1)
     select: Literal["last", "best"] = "last"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
@@ -39,7 +40,10 @@ class Settings(Options):
     checkpoint_every: int = bounded(250, ge=1)
     keep_checkpoints: int = bounded(2, ge=1)
     log_every: int = bounded(10, ge=1)
-    metrics_port: int | None = bounded(None, ge=0, le=65535)
+    metrics_port: int | None = bounded(0, ge=0, le=65535)
+    tensorboard: bool = False
+    timeout: float = bounded(300.0, ge=5, le=1500)  # below torch's own, of half an hour
+    max_restarts: int = bounded(3, ge=0)
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -59,5 +63,8 @@ OPERATIONAL = frozenset(
         "keep_checkpoints",
         "log_every",
         "metrics_port",
+        "tensorboard",
+        "timeout",
+        "max_restarts",
     }
 )

@@ -14,11 +14,15 @@ class StopRequest:
     def __call__(self) -> bool:
         return self.signal is not None
 
+    @property
+    def number(self) -> int:
+        """The signal, which may have reached only another of the run's processes."""
+        return self.signal or signal.SIGTERM
+
 
 @contextmanager
-def stop_on_signals() -> Iterator[StopRequest]:
+def stop_on_signals(request: StopRequest) -> Iterator[None]:
     """A second Ctrl-C interrupts at once. Off the main thread, Python allows no handlers."""
-    request = StopRequest()
 
     def handle(number: int, _frame: object) -> None:
         if request.signal == number == signal.SIGINT:
@@ -29,7 +33,7 @@ def stop_on_signals() -> Iterator[StopRequest]:
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield request
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

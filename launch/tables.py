@@ -7,7 +7,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unstyle.core.errors import TrainingError
+
 if TYPE_CHECKING:
+    from unstyle.launch.doctor import Finding
+    from unstyle.monitoring.report.results import Results
     from unstyle.shards.dataset import Summary
 
 _MOST_REJECTS_SHOWN = 50
@@ -54,7 +58,11 @@ def show_translation_scores(scores: Mapping[str, Mapping[str, Any]], features: s
     print(f"Labels are judged by --judge. KID is on a ResNet-18 with {features} weights.")
 
 
-def show_result(result: Mapping[str, Any]) -> None:
+def show_result(result: Mapping[str, Any], out: str) -> None:
+    if "domains" not in result:
+        speed = f"{result['images_per_second']:.1f} images/s"
+        print(f"{result['method']}: {speed}; see {out.rstrip('/')}/samples")
+        return
     show_scores(
         {
             name: {"role": "target" if name == result["target"] else "validation", **score}
@@ -76,14 +84,39 @@ def show_comparison(results: Mapping[str, Mapping[str, Any]]) -> None:
     )
 
 
-def _show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_report(results: "Results") -> None:
+    if any(entry.chosen for entry in results.entries) or not results.is_complete:
+        for header, *rows in filter(None, [results.accuracy_table(), results.choice_table()]):
+            _show(header, rows, words=2)
+        print(results.caption())
+    for name, cause in results.failures.items():
+        print(f"{name} failed: {cause}")
+    print(f"The report is {results.page}, with the table beside it as Markdown, LaTeX and CSV.")
+
+
+def show_sweep(results: "Results") -> None:
+    show_report(results)
+    if count := len(results.failures):
+        raise TrainingError(f"{count} of the runs failed; repeat the command to try them again")
+
+
+def show_findings(findings: Sequence["Finding"]) -> None:
+    rows = [[own.node, own.check, "ok" if own.is_well else "FIX", own.detail] for own in findings]
+    _show(["Node", "Check", "", "Finding"], rows, words=4)
+
+
+def _show(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
+    """The first `words` columns are text, and the others figures."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(title, justify="right" if number else "left", overflow="fold")
+        table.add_column(title, justify="left" if number < words else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     # Markup is off, because names of classes and domains are the user's text.
-    Console(markup=False, emoji=False, highlight=False).print(table, "")
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # a file has no edge to fold at
+    console.print(table, "")
 
 
 def _cell(value: object) -> str:

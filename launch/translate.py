@@ -13,6 +13,7 @@ from unstyle.core.errors import InputError, unknown
 from unstyle.core.files import atomic
 from unstyle.core.generator import Generator
 from unstyle.core.networks.stargan import Translator, to_signed
+from unstyle.core.places import locate
 from unstyle.launch.image_files import Device, Places, decoder_on, file_batches, image_paths
 from unstyle.launch.rendering import Pixels, to_pixels, wished_styles
 from unstyle.launch.run_folder import model_file
@@ -46,7 +47,7 @@ def translate(
         reference: An image whose style to take. `to` must then name its domain alone.
         seed: Without a reference, seeds a random style for each image and domain.
     """
-    generator = Generator.load(model_file(Path(run)))
+    generator = Generator.load(model_file(locate(run)))
     names = list(dict.fromkeys(to or generator.domains))
     if strangers := [name for name in names if name not in generator.domains]:
         raise unknown("domain", strangers[0], generator.domains)

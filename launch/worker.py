@@ -1,73 +1,107 @@
 """One rank's part in a run: resume, train, score, and write the results."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import torch
 
 from unstyle.core.checkpoints import load_newest_checkpoint
 from unstyle.core.errors import TrainingError
 from unstyle.core.events import Observer
-from unstyle.core.files import locked
+from unstyle.core.locks import locked
 from unstyle.core.loop import Loop, Schedule
+from unstyle.core.places import RemotePath
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
 from unstyle.launch.banking import fill_bank
-from unstyle.launch.job import Job
+from unstyle.launch.job import Job, Seat
+from unstyle.launch.observers import keep_notes, observers_of
 from unstyle.launch.outcomes import OUTCOMES
-from unstyle.monitoring.exporter import Exporter
-from unstyle.monitoring.journal import Journal
+from unstyle.launch.workspace import Workspace
+from unstyle.shards.dataset import FILES_AT_ONCE, ShardSet
 
 log = logging.getLogger(__name__)
 
+Stop = Callable[[], bool]
 
-def work(job: Job, stop: Callable[[], bool], observers: Sequence[Observer] = ()) -> None:
+
+def work(
+    job: Job,
+    seat: Seat,
+    ranks: Ranks,
+    stop: Stop,
+    observers: Sequence[Observer] = (),
+    workspace: Workspace | None = None,
+) -> None:
     """Finish the run, or leave a checkpoint as soon as `stop()` is true on any rank."""
-    ranks = Ranks()
-    with ExitStack() as stack:
-        if ranks.is_first:
-            stack.enter_context(locked(job.run.writer_lock, busy=None))
-            stack.enter_context(_noting(job.run.notes))
-        ranks.any(False)  # no rank reads a checkpoint while an earlier writer may be at work
-        worker = _Worker(job, ranks, observers, stack)
-        try:
-            if worker.train(stop):
-                worker.finish()
-        except torch.OutOfMemoryError as error:
-            raise TrainingError(
-                "the GPU is out of memory; lower cache_gb, add workers, or lower batch_size"
-            ) from error
-        except OSError as error:
-            raise TrainingError(
-                f"cannot write in {job.run.path}: {error.strerror}; "
-                "put that right and repeat the command"
-            ) from error
+    job, workspace = replace(job, seat=seat, workers=seat.count), workspace or Workspace()
+    try:
+        with ExitStack() as stack:
+            if ranks.is_first:
+                stack.enter_context(locked(job.run.writer_lock, busy=None))
+                stack.enter_context(keep_notes(job.run))
+            ranks.any(False)  # no rank reads a checkpoint while an earlier writer may be at work
+            if _take_stock(job, workspace.data(job.data), ranks, stop):
+                worker = _Worker(job, ranks, observers, workspace, stack)
+                if worker.train(stop):
+                    worker.finish()
+    except torch.OutOfMemoryError as error:
+        raise TrainingError(
+            "the GPU is out of memory; lower cache_gb, add workers, or lower batch_size"
+        ) from error
+    except OSError as error:
+        raise TrainingError(
+            f"cannot write in {job.run.path}: {error.strerror}; "
+            "put that right and repeat the command"
+        ) from error
+
+
+def _take_stock(job: Job, data: ShardSet, ranks: Ranks, stop: Stop) -> bool:
+    """Check a file system's shards between the ranks, or fetch a store's to every node.
+
+    The ranks meet after every few, so that none is taken for hung. Returns False if stopped.
+    """
+    if isinstance(job.data, RemotePath):
+        shards, share = data.shards([] if job.settings.shuffle_shards else job.sources), slice(None)
+    else:
+        shards, share = (
+            data.shards([*job.sources, job.target]),
+            slice(ranks.rank, None, ranks.count),
+        )
+    for start in range(0, len(shards), FILES_AT_ONCE):
+        data.verify(shards[start : start + FILES_AT_ONCE][share])
+        if ranks.any(stop()):
+            return False
+    return True
 
 
 class _Worker:
     def __init__(
-        self, job: Job, ranks: Ranks, observers: Sequence[Observer], stack: ExitStack
+        self,
+        job: Job,
+        ranks: Ranks,
+        observers: Sequence[Observer],
+        workspace: Workspace,
+        stack: ExitStack,
     ) -> None:
         self.job, self.ranks = job, ranks
         settings = job.settings
         resumed = load_newest_checkpoint(job.run.checkpoints)
-        state = resumed.tensors if resumed else None
-        self.parts = stack.enter_context(closing(Assembly(job, ranks, state)))
+        step, state = (resumed.progress.step, resumed.tensors) if resumed else (0, None)
+        if len(set(ranks.gather(step))) > 1:
+            raise TrainingError(
+                f"the workers see different checkpoints in {job.run.path}; "
+                "put the run on storage that they share, or repeat the command"
+            )
+        self.parts = stack.enter_context(closing(Assembly(job, ranks, state, workspace)))
         self.outcome = OUTCOMES[self.parts.engine.method.makes](self.parts)
 
         if ranks.is_first:
             log.info("Training %s with %s", job.method, self._setup_in_words())
             if resumed:
-                log.info("Resuming after step %d", resumed.progress.step)
-            journal = Journal(job.run.journal, resumed.progress.step if resumed else 0)
-            observers = [*observers, journal]
-            if settings.metrics_port is not None:
-                exporter = stack.enter_context(closing(Exporter(settings.batch_size)))
-                exporter.serve(settings.metrics_port)
-                observers = [*observers, exporter]
-
+                log.info("Resuming after step %d", step)
         schedule = Schedule(
             batch_size=settings.batch_size,
             log_every=settings.log_every,
@@ -75,6 +109,7 @@ class _Worker:
             select_best=settings.select == "best",
             checkpoint_every=settings.checkpoint_every,
             keep_checkpoints=settings.keep_checkpoints,
+            pause_at=job.pause_at,
         )
         self.loop = Loop(
             self.parts.engine,
@@ -82,10 +117,10 @@ class _Worker:
             job.run.checkpoints,
             resumed,
             self.outcome.validate,
-            observers,
+            [*observers, *observers_of(job, self.parts.loader.device, step, stack)],
         )
 
-    def train(self, stop: Callable[[], bool]) -> bool:
+    def train(self, stop: Stop) -> bool:
         if self.job.bank and not fill_bank(self.parts, stop):
             return False
         return self.loop.run(self.parts.batches(self.loop.progress.step), stop)
@@ -121,19 +156,3 @@ class _Worker:
     def _setup_in_words(self) -> str:
         shown = self._setup().items()
         return ", ".join(f"{k}={v}" for k, v in shown if v is not None and v is not False)
-
-
-@contextmanager
-def _noting(path: Path) -> Iterator[None]:
-    """Copy the package's log to the run folder."""
-    logger = logging.getLogger("unstyle")
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-    level = logger.level
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        handler.close()

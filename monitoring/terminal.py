@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from unstyle.core.events import Observer, Record
+from unstyle.core.events import Observer, Record, StepTimes
 
 # Markup is off, because names of files, classes and domains are the user's text.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -65,11 +65,12 @@ class TrainingDisplay(Observer):
         self._task = self._bar.add_task(title, total=steps, figures="")
         self._next_line = 0.0
 
-    def stepped(self, step: int) -> None:
+    def stepped(self, step: int, times: StepTimes | None = None) -> None:
         self._bar.update(self._task, completed=step)
         self._bar.start()
 
     def recorded(self, record: Record) -> None:
+        self.stepped(int(record["step"]))  # other processes pass on only their records
         losses = [
             f"{key.removeprefix('loss/')} {value:.3f}"
             for key, value in record.items()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from unstyle.core.places import Place
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.format import MANIFEST, Manifest, Split
 from unstyle.shards.images import Encoded, encode
@@ -16,18 +17,18 @@ from unstyle.shards.staging import staged
 from unstyle.shards.writer import ShardWriter
 
 
-def missing_volumes(folder: Path, count: int) -> list[int]:
+def missing_volumes(folder: Place, count: int) -> list[int]:
     return [number for number in range(count) if not (_volume(folder, number) / MANIFEST).exists()]
 
 
-def _volume(folder: Path, number: int) -> Path:
+def _volume(folder: Place, number: int) -> Place:
     return folder / f"{number:03}"
 
 
 class Bank:
     """The first `count` volumes in `folder`, which follow the order of `data`'s own rows."""
 
-    def __init__(self, folder: Path, count: int, data: ShardSet) -> None:
+    def __init__(self, folder: Place, count: int, data: ShardSet) -> None:
         self._volumes = [ShardSet(_volume(folder, number)) for number in range(count)]
         first = self._volumes[0]
         self._originals = np.concatenate([data.rows(name) for name in first.manifest.domains])
@@ -53,7 +54,7 @@ class BankWriter:
     """Writes `volumes` side by side. They appear if `finish` is called and `stack` ends well."""
 
     def __init__(
-        self, folder: Path, volumes: Sequence[int], data: ShardSet, stack: ExitStack
+        self, folder: Place, volumes: Sequence[int], data: ShardSet, stack: ExitStack
     ) -> None:
         self._data = data
         self._folders = [stack.enter_context(staged(_volume(folder, n))) for n in volumes]

@@ -1,31 +1,44 @@
 """Reading a packed data set."""
 
+import hashlib
+import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TypedDict
+from typing import BinaryIO, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unstyle.core.errors import InputError, unknown
+from unstyle.core.places import Place, RemotePath, locate
 from unstyle.shards.format import Manifest, Split, StoredFile
+from unstyle.shards.node_cache import NodeCache
 
 Rows = NDArray[np.int64]
+
+FILES_AT_ONCE = 8
+_REMEDY = "copy it again or pack again"
 
 
 class ShardSet:
     """Random access to the images of a packed folder, by their rows in its index."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder = folder
         self.manifest = Manifest.read(folder)
-        self._verify_file(self.manifest.index)
-        self.index: NDArray[np.void] = np.load(folder / self.manifest.index.name, mmap_mode="r")
+        self._cache = NodeCache() if isinstance(folder, RemotePath) else None
+        self._verified: set[StoredFile] = set()
         self._domains = list(self.manifest.domains.values())
         self._starts = np.cumsum([0] + [domain.images for domain in self._domains])
+        self.verify([self.manifest.index])
+        with self._opened(self.manifest.index) as file:
+            np.lib.format.read_magic(file)
+            shape, _, kind = np.lib.format.read_array_header_1_0(file)
+            self.index: NDArray[np.void] = np.memmap(file, kind, "r", file.tell(), shape)
 
     def rows(self, domain: str, split: Split | None = None) -> Rows:
         """The domain's rows: all of them, or those in any of `split`."""
@@ -37,41 +50,61 @@ class ShardSet:
             return np.arange(start, end)
         return start + np.flatnonzero(self.index["splits"][start:end] & split.value)
 
+    def shards(self, domains: Iterable[str]) -> list[StoredFile]:
+        return [shard for name in domains for shard in self.manifest.domains[name].shards]
+
+    def shard_of(self, row: int) -> StoredFile:
+        domain = self._domains[np.searchsorted(self._starts, row, side="right") - 1]
+        return domain.shards[self.index["shard"][row]]
+
     def read(self, row: int) -> bytes:
         """The image's JPEG or PNG file."""
-        sample = self.index[row]
-        domain = self._domains[np.searchsorted(self._starts, row, side="right") - 1]
-        path = self.folder / domain.shards[sample["shard"]].name
-        try:
-            with path.open("rb", buffering=0) as file:
-                file.seek(sample["offset"])
-                data = file.read(sample["size"])
-        except OSError as error:
-            raise _unusable(path, f"cannot be read ({error.strerror})") from error
+        sample, shard = self.index[row], self.shard_of(row)
+        with self._opened(shard) as file:
+            data = os.pread(file.fileno(), sample["size"], sample["offset"])
         if zlib.crc32(data) != sample["crc32"]:
-            raise _unusable(path, f"is damaged at sample {row}")
+            raise self._damaged(shard, f" at sample {row}")
         return data
 
-    def verify(self, domains: Iterable[str]) -> None:
-        """Check every byte of these domains' shards against the manifest."""
-        shards = [shard for name in domains for shard in self.manifest.domains[name].shards]
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(self._verify_file, shards))
+    def fetch(self, shard: StoredFile) -> None:
+        """Have the shard on this node."""
+        with self._opened(shard):
+            pass
+
+    def verify(self, files: Iterable[StoredFile]) -> None:
+        """Check every byte of these files against the manifest, unless that has been done."""
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            list(pool.map(self._verify_file, set(files) - self._verified))
 
     def _verify_file(self, expected: StoredFile) -> None:
-        path = self.folder / expected.name
+        with self._opened(expected) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size != expected.bytes:
+                raise self._damaged(expected, f": {size} bytes instead of {expected.bytes}")
+            if hashlib.file_digest(file, "sha256").hexdigest() != expected.sha256:  # type: ignore[call-overload]
+                raise self._damaged(expected, ": its checksum differs from the manifest's")
+        self._verified.add(expected)
+
+    @contextmanager
+    def _opened(self, stored: StoredFile) -> Iterator[BinaryIO]:
+        path = self.folder / stored.name
         try:
-            found = StoredFile.describe(path)
+            if isinstance(path, RemotePath):
+                assert self._cache is not None
+                file = self._cache.open(path, stored)
+            else:
+                file = path.open("rb", buffering=0)
+            with file:
+                yield file
         except OSError as error:
-            raise _unusable(path, f"cannot be read ({error.strerror})") from error
-        if found.bytes != expected.bytes:
-            raise _unusable(path, f"is damaged: {found.bytes} bytes instead of {expected.bytes}")
-        if found.sha256 != expected.sha256:
-            raise _unusable(path, "is damaged: its checksum differs from the manifest's")
+            raise InputError(f"{path} cannot be read ({error.strerror}); {_REMEDY}") from error
 
-
-def _unusable(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} {cause}; copy it again or pack again")
+    def _damaged(self, stored: StoredFile, detail: str) -> InputError:
+        path = self.folder / stored.name
+        if self._cache is None:
+            return InputError(f"{path} is damaged{detail}; {_REMEDY}")
+        self._cache.discard(stored)
+        return InputError(f"this node's copy of {path} was damaged; repeat the command")
 
 
 class Summary(TypedDict):
@@ -91,10 +124,11 @@ def inspect(shards: str | Path, *, verify: bool = False) -> Summary:
 
     With `verify`, also check every shard against its checksum.
     """
-    data = ShardSet(Path(shards))
+    data = ShardSet(locate(shards))
     manifest = data.manifest
+    files = data.shards(manifest.domains)
     if verify:
-        data.verify(manifest.domains)
+        data.verify(files)
 
     def class_counts(domain: str) -> dict[str, int]:
         labels = data.index["label"][data.rows(domain)]
@@ -105,7 +139,6 @@ def inspect(shards: str | Path, *, verify: bool = False) -> Summary:
         splits = Split.__members__.items()
         return {name.lower(): len(data.rows(domain, split)) for name, split in splits}
 
-    files = [shard for domain in manifest.domains.values() for shard in domain.shards]
     return Summary(
         classes=manifest.classes,
         domains={name: domain.images for name, domain in manifest.domains.items()},

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from unstyle.core.errors import InputError
+from unstyle.core.places import Place
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -82,7 +83,7 @@ class Manifest:
         path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1))
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Place) -> Self:
         path = folder / MANIFEST
         try:
             facts = json.loads(path.read_bytes())

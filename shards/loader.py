@@ -23,9 +23,9 @@ from unstyle.shards.bank import Bank
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.cropper import Cropper, Reader
 from unstyle.shards.dataset import Rows, ShardSet
-from unstyle.shards.decoders import Decoder
-from unstyle.shards.order import batch_rows
+from unstyle.shards.order import Pool, batch_rows
 from unstyle.shards.parallel import map_ahead
+from unstyle.shards.prefetch import Prefetcher
 
 SCORING_BATCH = 64
 _BATCHES_AHEAD = 2
@@ -35,7 +35,7 @@ _BATCHES_AHEAD = 2
 class Supply:
     """What one of a method's streams draws from."""
 
-    pools: Sequence[Rows]  # one for each domain
+    pools: Sequence[Pool]  # one for each domain
     batch_size: int  # over all ranks
     labels: Rows | None  # in order, to be numbered from 0; None withholds every label
     random_domains: bool = False
@@ -58,19 +58,19 @@ class Loader:
     def __init__(
         self,
         data: ShardSet,
-        decoder: Decoder,
+        cropper: Cropper,
         preprocessing: Preprocessing,
         *,
-        cache_bytes: int = 0,
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
         self.data = data
-        self.decoder = decoder
-        self.device = decoder.device
+        self.decoder = cropper.decoder
+        self.device = cropper.decoder.device
         self.preprocessing = preprocessing
         self.rank, self.ranks = rank, ranks
-        self._cropper = Cropper(decoder, cache_bytes)
+        self._cropper = cropper
+        self._prefetcher = Prefetcher(data)
         self._thread = ThreadPoolExecutor(1, "unstyle-loader", initializer=self._enter_device)
 
     def training_batches(
@@ -107,12 +107,18 @@ class Loader:
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+        self._prefetcher.close()
 
     def _draw(self, supply: Supply, augment: AugmentOptions, key: list[int], step: int) -> _Drawn:
         each = supply.batch_size // self.ranks
         share = slice(self.rank * each, (self.rank + 1) * each)
         pool_seed = key[0] if supply.random_domains else None
         rows, domains = batch_rows(supply.pools, key, step, supply.batch_size, share, pool_seed)
+        if lead := _steps_to_look_ahead(supply):
+            later = step + lead
+            self._prefetcher.expect(
+                batch_rows(supply.pools, key, later, supply.batch_size, share, pool_seed)[0]
+            )
         sizes = self._sizes(rows)
         random = np.random.default_rng([*key, step])
         boxes, changes = draw_augmentation(augment, random, sizes, supply.batch_size, share)
@@ -156,3 +162,14 @@ class Loader:
     def _enter_device(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+
+
+def _steps_to_look_ahead(supply: Supply) -> int:
+    """Half the life of a window of shards, which leaves that long to fetch the next."""
+    images = [
+        len(pool) * pool.window // len(pool.shard_starts)
+        for pool in supply.pools
+        if pool.window and pool.shard_starts is not None
+    ]
+    domains = 1 if supply.random_domains else len(supply.pools)
+    return min(images, default=0) * domains // supply.batch_size // 2

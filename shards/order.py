@@ -1,19 +1,63 @@
 """Which samples make up a step's batch: a pure function of the seed and the step."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unstyle.shards.dataset import Rows
+from unstyle.shards.dataset import Rows, ShardSet
 
 Words = NDArray[np.uint64]
 
 _ROUNDS = 6
 
 
+@dataclass(frozen=True)
+class Pool:
+    """A domain's rows. With `window`, only that many of their shards are in use at a time."""
+
+    rows: Rows
+    window: int | None = None
+    shard_starts: Rows | None = None  # places in `rows`
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def at(self, positions: Rows, key: Sequence[int]) -> Rows:
+        """The rows at these positions of an endless stream of shuffled epochs."""
+        epochs, places = np.divmod(positions, len(self))
+        if self.window is None:
+            return self.rows[permute(places, len(self), key, epochs)]
+        for epoch in np.unique(epochs).tolist():
+            own = epochs == epoch
+            places[own] = self._by_windows(places[own], [*key, epoch])
+        return self.rows[places]
+
+    def _by_windows(self, places: Rows, key: Sequence[int]) -> Rows:
+        """Shuffle the shards, and then the images within each `window` of them."""
+        assert self.shard_starts is not None
+        count = len(self.shard_starts)
+        shards = permute(np.arange(count), count, key)
+        sizes = np.diff(self.shard_starts, append=len(self))[shards]
+        starts = sizes.cumsum() - sizes
+        bounds = np.append(starts[:: self.window], len(self))
+        windows = np.searchsorted(bounds, places, side="right") - 1
+        for window in np.unique(windows).tolist():
+            own, (first, end) = windows == window, bounds[window : window + 2].tolist()
+            places[own] = first + permute(places[own] - first, end - first, [*key, window])
+        turns = np.searchsorted(starts, places, side="right") - 1
+        return self.shard_starts[shards[turns]] + places - starts[turns]
+
+
+def pool_of(data: ShardSet, rows: Rows, window: int | None = None) -> Pool:
+    if window is None:
+        return Pool(rows)
+    return Pool(rows, window, np.unique(data.index["shard"][rows], return_index=True)[1])
+
+
 def batch_rows(
-    pools: Sequence[Rows],
+    pools: Sequence[Pool],
     key: Sequence[int],
     step: int,
     batch_size: int,
@@ -34,8 +78,7 @@ def batch_rows(
     rows = np.empty_like(slots)
     for origin, pool in enumerate(pools):
         own = origins == origin
-        epochs, places = np.divmod(positions[own], len(pool))
-        rows[own] = pool[permute(places, len(pool), [*key, origin], epochs)]
+        rows[own] = pool.at(positions[own], [*key, origin])
     return rows, origins
 
 

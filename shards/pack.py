@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from unstyle.core.errors import InputError
+from unstyle.core.places import locate
 from unstyle.shards.dataset import Summary, inspect
 from unstyle.shards.format import MANIFEST, Manifest, Reject
 from unstyle.shards.images import Encoded, standardize_all
@@ -39,7 +40,7 @@ def pack(
     labels = {key: label for label, key in enumerate(classes)}
     entries = sorted(entries, key=_shuffled_within_domain)
 
-    with staged(Path(shards)) as staging, closing(ShardWriter(staging, len(entries))) as writer:
+    with staged(locate(shards)) as staging, closing(ShardWriter(staging, len(entries))) as writer:
         images = standardize_all(entry.path for entry in entries)
         for done, (entry, image) in enumerate(zip(entries, images, strict=True), start=1):
             if isinstance(image, Encoded):

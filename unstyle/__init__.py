@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unstyle.core.errors import InputError, StoppedError, TrainingError, UnstyleError
+    from unstyle.launch.cluster.jobs import submit
     from unstyle.launch.demo import demo
+    from unstyle.launch.doctor import doctor
     from unstyle.launch.generator_scores import evaluate_generator
     from unstyle.launch.inference import evaluate, export, predict
+    from unstyle.launch.report import report
+    from unstyle.launch.sweep import sweep
     from unstyle.launch.train import train
     from unstyle.launch.translate import translate
+    from unstyle.monitoring.watching import monitor
     from unstyle.shards.dataset import inspect
     from unstyle.shards.pack import pack
 
@@ -24,23 +29,33 @@ __all__ = [
     "TrainingError",
     "UnstyleError",
     "demo",
+    "doctor",
     "evaluate",
     "evaluate_generator",
     "export",
     "inspect",
+    "monitor",
     "pack",
     "predict",
+    "report",
+    "submit",
+    "sweep",
     "train",
     "translate",
 ]
 
 _HOMES = {
     "core.errors": ("InputError", "StoppedError", "TrainingError", "UnstyleError"),
+    "launch.cluster.jobs": ("submit",),
     "launch.demo": ("demo",),
+    "launch.doctor": ("doctor",),
     "launch.generator_scores": ("evaluate_generator",),
     "launch.inference": ("evaluate", "export", "predict"),
+    "launch.report": ("report",),
+    "launch.sweep": ("sweep",),
     "launch.translate": ("translate",),
     "launch.train": ("train",),
+    "monitoring.watching": ("monitor",),
     "shards.dataset": ("inspect",),
     "shards.pack": ("pack",),
 }

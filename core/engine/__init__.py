@@ -54,17 +54,18 @@ class Engine:
 
         self.groups = method.groups()
         names = {parameter: name for name, parameter in method.named_parameters()}
-        self.updaters = {
-            name: Updater(group, names)
-            if execution.zero_stage is None
-            else ZeroUpdater(group, names, execution.zero_stage)
-            for name, group in self.groups.items()
-        }
-        for name, updater in self.updaters.items():
-            updater.load_state(section(state or {}, f"optimizer/{name}"))
+        with ranks.exchanging():
+            self.updaters = {
+                name: Updater(group, names)
+                if execution.zero_stage is None
+                else ZeroUpdater(group, names, execution.zero_stage)
+                for name, group in self.groups.items()
+            }
+            for name, updater in self.updaters.items():
+                updater.load_state(section(state or {}, f"optimizer/{name}"))
 
     def step(self, batches: Mapping[str, Batch], step: int) -> dict[str, Tensor]:
-        """Take `step` (from 1). Returns this rank's `loss/TERM` and `gradient_norm/GROUP`."""
+        """Take `step` (from 1). Returns this rank's losses, gradient norms and health."""
         seed_step(self.seed, step, self.ranks.rank)
         device, rates = self.execution.device.type, self.rates(step)
         readings: dict[str, Tensor] = {}
@@ -77,9 +78,11 @@ class Engine:
                 return readings
             for name, term in phase.terms.items():
                 readings[f"loss/{name}"] = term.loss.detach().float()
+            readings |= {f"health/{n}": value.detach().float() for n, value in phase.health.items()}
             for name, gradients in phase_gradients(phase, self.groups, self.ranks).items():
                 readings[f"gradient_norm/{name}"] = nn.utils.get_total_norm(gradients)
-                self.updaters[name].update(gradients, rates[name])
+                with self.ranks.exchanging():
+                    self.updaters[name].update(gradients, rates[name])
 
     def rates(self, step: int) -> dict[str, float]:
         progress = (step - 1) / self.steps
@@ -98,7 +101,8 @@ class Engine:
             f"parameters/{n}": p for n, p in self.method.named_parameters()
         }
         for group, updater in self.updaters.items():
-            tensors |= {f"optimizer/{group}/{key}": t for key, t in updater.state().items()}
+            with self.ranks.exchanging():
+                tensors |= {f"optimizer/{group}/{key}": t for key, t in updater.state().items()}
         # BatchNorm's statistics differ between ranks, and an exact resume needs each rank's own.
         buffers = self.ranks.gather({name: _copy(b) for name, b in self.method.named_buffers()})
         if not self.ranks.is_first:

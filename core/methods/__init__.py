@@ -18,8 +18,9 @@ _BUILT_IN = {
 
 
 def find_method(name: str) -> "type[Method]":
+    if name in _BUILT_IN:
+        return EntryPoint(name, _BUILT_IN[name], _GROUP).load()
     known = {point.name: point for point in entry_points(group=_GROUP)}
-    known |= {key: EntryPoint(key, target, _GROUP) for key, target in _BUILT_IN.items()}
     if name not in known:
-        raise unknown("method", name, sorted(known))
+        raise unknown("method", name, sorted(known | _BUILT_IN))
     return known[name].load()

@@ -136,14 +136,18 @@ class CStarGAN(Method):
         penalized = self.settings.lambda_r1 > 0 and step % every == 0
         images = real.images.detach().requires_grad_(penalized)
         verdict = self.discriminator(images, real.domains)
-        losses = {
-            "real": F.softplus(-verdict).mean(),
-            "fake": F.softplus(self.discriminator(fake, targets)).mean(),
-        }
+        suspicion = self.discriminator(fake, targets)
+        losses = {"real": F.softplus(-verdict).mean(), "fake": F.softplus(suspicion).mean()}
         if penalized:
             [slope] = torch.autograd.grad(verdict.sum(), images, create_graph=True)
             losses["r1"] = self.settings.lambda_r1 * every * slope.square().sum() / 2 / len(images)
-        return _phase(guide, ["discriminator"], losses)
+        health = {
+            "real_accepted": (verdict > 0).float().mean(),
+            "fake_accepted": (suspicion > 0).float().mean(),
+            "fake_spread": fake.std(0, correction=0).mean(),  # zero once all fakes are alike
+        }
+        phase = _phase(guide, ["discriminator"], losses)
+        return replace(phase, health=health) if guide == "latent" else phase
 
     def _judge(
         self, made: _Translation, other_style: Tensor, own_style: Tensor, step: int

@@ -100,7 +100,12 @@ def test_on_line_translations_reach_the_classifier_in_bf16():
 
 def test_sagnet_learns_in_bf16_from_the_device_cache(decoder, shards, tmp_path):
     settings = Settings(
-        steps=150, batch_size=48, image_size=32, decoder=decoder, method=SagNetSettings()
+        steps=150,
+        batch_size=48,
+        image_size=32,
+        weights="random",
+        decoder=decoder,
+        method=SagNetSettings(),
     )
     job = Job("sagnet", settings, shards, ["flat", "neon"], "striped", RunFolder(tmp_path))
     with closing(Assembly(job, Ranks())) as parts:

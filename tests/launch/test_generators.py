@@ -24,8 +24,8 @@ from tests.support import (
     wait_until,
 )
 from unstyle import InputError, evaluate_generator, export, pack, predict, train, translate
-from unstyle.core.files import locked
 from unstyle.core.generator import Generator
+from unstyle.core.locks import locked
 from unstyle.core.networks.stargan import Translator
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from tests.support import TINY, journal, untimed
 from unstyle import InputError, TrainingError, pack, train
-from unstyle.core.files import locked
+from unstyle.core.locks import locked
 from unstyle.launch.layers import read_yaml
 
 

@@ -7,9 +7,11 @@ import torch
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards import cropper
 from unstyle.shards.augmentation import AugmentOptions
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.decoders import open_decoder
 from unstyle.shards.loader import Loader, Supply
+from unstyle.shards.order import Pool
 
 
 class CountingShards(ShardSet):
@@ -20,15 +22,16 @@ class CountingShards(ShardSet):
         return super().read(row)
 
 
-def open_loader(data, decoder="dali", **options):
-    return closing(
-        Loader(data, open_decoder(decoder, torch.device("cpu")), Preprocessing(24, 27), **options)
-    )
+def open_loader(data, decoder="dali", cache_bytes=0, **options):
+    cropper = Cropper(open_decoder(decoder, torch.device("cpu")), cache_bytes)
+    return closing(Loader(data, cropper, Preprocessing(24, 27), **options))
 
 
 def load(data, steps, seed=0, **options):
     """The images, labels and domains of these steps' batches."""
-    supply = Supply([data.rows(name) for name in ("flat", "neon", "speckled")], 24, np.arange(4))
+    supply = Supply(
+        [Pool(data.rows(name)) for name in ("flat", "neon", "speckled")], 24, np.arange(4)
+    )
     with open_loader(data, **options) as loader:
         batches = loader.training_batches({"source": supply}, AugmentOptions(), seed, steps)
         return [{k: v for k, v in vars(b["source"]).items() if v is not None} for b in batches]
@@ -76,7 +79,7 @@ def test_decoding_in_pieces_changes_nothing(shards, monkeypatch):
 
 def test_an_unlabelled_stream_carries_no_labels(shards):
     data = ShardSet(shards)
-    supplies = {"target": Supply([data.rows("striped")], 6, labels=None)}
+    supplies = {"target": Supply([Pool(data.rows("striped"))], 6, labels=None)}
     with open_loader(data) as loader:
         [batch] = loader.training_batches(supplies, AugmentOptions(), 0, range(1, 2))
     assert batch["target"].labels is None

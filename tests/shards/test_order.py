@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unstyle.shards.dataset import ShardSet
-from unstyle.shards.order import batch_rows, permute
+from unstyle.shards.order import Pool, batch_rows, permute
 from unstyle.shards.splits import SplitOptions, source_rows
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
@@ -30,7 +30,9 @@ def test_every_image_is_equally_likely_at_every_place():
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.integers(1, 20), seeds)
 def test_batches_are_balanced_and_each_epoch_is_whole(sizes, batch_size, seed):
     pools = [100 * number + np.arange(size) for number, size in enumerate(sizes)]
-    batches = [batch_rows(pools, [seed], step, batch_size, WHOLE) for step in range(1, 16)]
+    batches = [
+        batch_rows([*map(Pool, pools)], [seed], step, batch_size, WHOLE) for step in range(1, 16)
+    ]
     for rows, origins in batches:
         assert (rows // 100 == origins).all()
         assert np.ptp(np.bincount(origins, minlength=len(pools))) <= 1
@@ -41,9 +43,33 @@ def test_batches_are_balanced_and_each_epoch_is_whole(sizes, batch_size, seed):
             assert sorted(epoch) == list(pool)
 
 
+@seeded
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=12), st.integers(1, 4), seeds)
+def test_windows_give_whole_epochs_and_never_return_to_a_shard(sizes, window, seed):
+    shard_of = np.repeat(np.arange(len(sizes)), sizes)
+    pool = Pool(np.arange(sum(sizes)), window, np.cumsum(sizes) - sizes)
+    stream = pool.at(np.arange(3 * len(pool)), [seed])
+    assert [pool.at(np.array([place]), [seed])[0] for place in (0, len(stream) - 1)] == [
+        stream[0],
+        stream[-1],
+    ]
+    for epoch in stream.reshape(3, -1):
+        assert sorted(epoch) == list(pool.rows)
+        for place in range(len(epoch)):
+            begun, unfinished = set(shard_of[epoch[: place + 1]]), set(shard_of[epoch[place:]])
+            assert len(begun & unfinished) <= window
+
+
+def test_windows_mix_their_shards_anew_in_each_epoch():
+    pool = Pool(np.arange(400), 2, np.arange(0, 400, 50))
+    first_batches = pool.at(np.arange(2000), [0]).reshape(5, 400)[:, :30] // 50
+    assert all(len(set(batch)) == 2 for batch in first_batches)
+    assert len({frozenset(batch) for batch in first_batches}) > 2
+
+
 def test_the_order_changes_with_the_seed_and_the_epoch():
     orders = {
-        tuple(batch_rows([np.arange(50)], [seed], step, 50, WHOLE)[0])
+        tuple(batch_rows([Pool(np.arange(50))], [seed], step, 50, WHOLE)[0])
         for seed in (0, 1, 2)
         for step in (1, 2, 3)
     }

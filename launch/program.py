@@ -1,0 +1,26 @@
+"""Behaving as a command: notes on standard error, and a failure as one line and a status."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from unstyle.core.errors import LostWorkerError, UnstyleError
+from unstyle.monitoring.terminal import NoteHandler
+
+
+def as_program(action: Callable[[], object]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid text
+    logger = logging.getLogger("unstyle")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(NoteHandler())
+    logger.propagate = False
+    try:
+        action()
+    except UnstyleError as error:
+        print(f"unstyle: {error}", file=sys.stderr, flush=True)
+        if isinstance(error, LostWorkerError):
+            os._exit(error.exit_status)  # an orderly exit would wait for the collective that hangs
+        sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Sweeps: the file, the points to try, which run comes next, and which point wins."""

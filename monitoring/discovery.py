@@ -1,0 +1,58 @@
+"""How Prometheus finds ranks: each keeps a `file_sd` entry in the watched folder above its run."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from unstyle.core.errors import StorageError
+from unstyle.core.files import write_text
+from unstyle.core.places import Place
+
+FOLDER = ".monitoring"
+TARGETS = "targets"
+
+SECONDS_BETWEEN_LOOKS = 5.0
+_ABANDONED_AFTER = 120.0
+_RENEWED = "__renewed"  # Prometheus drops labels that begin so
+
+
+@contextmanager
+def announced(run: Place, name: str, endpoint: str) -> Iterator[None]:
+    """Keep an entry for as long as the block lasts, even if the watching begins later."""
+    ended = threading.Event()
+    entries: set[Place] = set()
+
+    def renew() -> None:
+        while True:
+            with suppress(OSError, StorageError):  # monitoring never stops training
+                for folder in (above / FOLDER / TARGETS for above in [run, *run.parents]):
+                    if folder.exists():
+                        entries.add(entry := folder / f"{name}.json")
+                        group = {"targets": [endpoint], "labels": {_RENEWED: str(time.time())}}
+                        write_text(entry, json.dumps([group]))
+                        if name.endswith("-0"):
+                            remove_abandoned(folder)
+            if ended.wait(SECONDS_BETWEEN_LOOKS):
+                return
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        with suppress(OSError, StorageError):
+            for entry in entries:
+                entry.unlink(missing_ok=True)
+
+
+def remove_abandoned(folder: Place) -> None:
+    """Remove the entries of processes that were killed."""
+    for entry in folder.glob("*.json"):
+        with suppress(FileNotFoundError, ValueError, LookupError):
+            renewed = float(json.loads(entry.read_bytes())[0]["labels"][_RENEWED])
+            if time.time() - renewed > _ABANDONED_AFTER:
+                entry.unlink()
