@@ -3,15 +3,19 @@
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 
 import numpy as np
 from PIL import Image
 
 # The smallest run that still goes through every part.
 TINY = {"weights": "random", "image_size": 16, "batch_size": 12, "steps": 4, "log_every": 1}
+# A generator of next to no weights, for when checkpoints must be quick.
+TINY_GAN = {"method": "cstargan", "batch_size": 4, "method.width": 2, "method.ema": 0.5}
 
 
 def picture(width=64, height=48, seed=0):
@@ -45,10 +49,10 @@ def command(*words):
     return [sys.executable, "-m", "unstyle", *map(str, words)]
 
 
-def train_command(shards, out, *words, **settings):
+def train_command(shards, out, *words, method="sagnet", **settings):
     assignments = [f"{key}={value}" for key, value in (TINY | settings).items()]
     places = ["--data", shards, "--target", "striped", "--out", out]
-    return command("train", "sagnet", *places, *assignments, *words)
+    return command("train", method, *places, *assignments, *words)
 
 
 def run(words, **options):
@@ -61,10 +65,15 @@ def succeed(words, **options):
     return process
 
 
-def start(words):
+def start(words, **options):
     """Start a command in a process group of its own, as a shell does."""
     return subprocess.Popen(
-        words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0
+        words,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        **options,
     )
 
 
@@ -84,6 +93,38 @@ def journal(run_folder):
 
 def untimed(records):
     return [{k: v for k, v in record.items() if k != "images_per_second"} for record in records]
+
+
+def assert_same_run(out, unbroken):
+    assert (out / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
+    assert untimed(journal(out)) == untimed(journal(unbroken))
+
+
+def newest_step(out):
+    names = [path.stem for path in out.glob("checkpoints/step-*")]
+    return int(max(names).removeprefix("step-")) if names else 0
+
+
+def last_line(process):
+    assert "Traceback" not in process.stderr
+    return process.stderr.splitlines()[-1]
+
+
+def has_ended(process):
+    import psutil
+
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
 
 
 def on_ranks(count, function, folder, *arguments):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from unstyle.shards.dataset import inspect
     from unstyle.shards.pack import pack
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "StoppedError",

@@ -63,6 +63,7 @@ def confine_ray(home: Path) -> None:
         # Other users of the machine can reach loopback, and Ray runs whatever it is sent.
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_worker_niceness="0",  # or anything else on the machine would starve the workers
         GLOO_SOCKET_IFNAME=loopback,
         NCCL_SOCKET_IFNAME=loopback,
     )

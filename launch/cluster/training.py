@@ -16,6 +16,7 @@ from typing import Any
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -33,9 +34,9 @@ _SECONDS_TO_REPORT = 20
 
 class _Trainer(DataParallelTrainer):  # type: ignore[misc]
     def _create_default_callbacks(self) -> list[object]:
-        # Placements end with the driver. The cleaner would outlive it, and needs a dashboard.
-        callbacks = super()._create_default_callbacks()
-        return [own for own in callbacks if not isinstance(own, PlacementGroupCleanerCallback)]
+        # Each starts a process. The cleaner would outlive the driver, whose placements end anyway.
+        unused = DatasetsCallback, PlacementGroupCleanerCallback
+        return [own for own in super()._create_default_callbacks() if not isinstance(own, unused)]
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from tests.core import cases
 from unstyle.core.checkpoints import checkpoint_paths, load_newest_checkpoint
 from unstyle.core.engine import Engine, Execution
 from unstyle.core.errors import InputError, TrainingError
-from unstyle.core.loop import Loop, Schedule
+from unstyle.core.loop import WARM_UP_STEPS, Loop, Schedule
 from unstyle.core.method import Term
 from unstyle.core.ranks import Ranks
+from unstyle.monitoring.exporter import Exporter, Subject
 
 SCHEDULE = Schedule(
     batch_size=8,
@@ -100,3 +101,22 @@ def test_the_best_model_survives_a_resume(tmp_path):
     assert step == 4
     torch.testing.assert_close(weights, seen[1], atol=0, rtol=0)
     assert not torch.equal(weights["weight"], seen[-1]["weight"])
+
+
+def test_monitoring_reads_no_tensor_on_the_steps_between_logs(tmp_path):
+    """Reading one is what makes a host wait for its GPU."""
+    engine = cases.engine_for(cases.TinyGAN())
+    exporter = Exporter(Subject("run", 0, {}, {}, 8, 10, 0, lambda: 0), step=0)
+    engine.steps, schedule = 10, replace(SCHEDULE, checkpoint_every=100)
+    loop, reading_steps = Loop(engine, schedule, tmp_path, None, lambda *_: {}, [exporter]), set()
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, arguments=(), options=None):
+            if function.__name__ in ("item", "tolist", "numpy", "cpu", "__bool__", "__float__"):
+                reading_steps.add(loop.progress.step)
+            return function(*arguments, **(options or {}))
+
+    batches = [{"source": cases.batch(step)} for step in range(1, 11)]
+    with Watch():
+        loop.run(iter(batches), lambda: False)
+    assert reading_steps == {WARM_UP_STEPS, 5, 10}

@@ -7,8 +7,15 @@ import time
 
 import pytest
 
-from tests.support import journal, start, succeed, train_command, untimed, wait_until
-from unstyle.core.checkpoints import checkpoint_paths
+from tests.support import (
+    assert_same_run,
+    journal,
+    newest_step,
+    start,
+    succeed,
+    train_command,
+    wait_until,
+)
 
 SETTINGS = {"steps": 24, "checkpoint_every": 3}
 
@@ -18,16 +25,6 @@ def unbroken(shards, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
     succeed(train_command(shards, out, **SETTINGS | {"checkpoint_every": 100}))
     return out
-
-
-def assert_same_run(out, unbroken):
-    assert (out / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
-    assert untimed(journal(out)) == untimed(journal(unbroken))
-
-
-def newest_step(out):
-    paths = checkpoint_paths(out / "checkpoints")
-    return int(paths[-1].stem.removeprefix("step-")) if paths else 0
 
 
 def test_kill_9_at_random_moments_and_inside_saves(shards, unbroken, tmp_path):

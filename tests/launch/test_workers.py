@@ -10,7 +10,16 @@ import signal
 import psutil
 import pytest
 
-from tests.support import journal, run, start, succeed, train_command, untimed, wait_until
+from tests.support import (
+    assert_same_run,
+    has_ended,
+    journal,
+    run,
+    start,
+    succeed,
+    train_command,
+    wait_until,
+)
 from unstyle.core.checkpoints import checkpoint_paths
 
 SETTINGS = {"steps": 14, "checkpoint_every": 100}
@@ -22,14 +31,8 @@ def two_workers(shards, out, **settings):
 
 
 def assert_all_end(processes):
-    def ended(process):
-        try:
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
     assert len(processes) > 4
-    wait_until(lambda: all(map(ended, processes)), seconds=60)
+    wait_until(lambda: all(map(has_ended, processes)), seconds=60)
 
 
 def test_ray_contacts_nothing_outside_the_machine(shards, tmp_path):
@@ -81,8 +84,7 @@ def test_two_workers_resume_exactly_after_ctrl_c_and_kill_9(shards, tmp_path):
     alone = shutil.copytree(out, tmp_path / "alone")
     assert "Resuming after step" in succeed(train_command(shards, alone, **SETTINGS)).stderr
     succeed(two_workers(shards, out))
-    assert (out / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
-    assert untimed(journal(out)) == untimed(journal(unbroken))
+    assert_same_run(out, unbroken)
 
 
 def test_a_workers_failure_reaches_the_user_as_one_line(shards, tmp_path):
