@@ -109,7 +109,7 @@ def data(shards: Place) -> str:
     from unstyle.shards.dataset import ShardSet
 
     opened = ShardSet(shards)
-    opened.read(0)
+    opened.verify_at_source([opened.shard_of(0)])
     return f"{len(opened.index)} images, fingerprint {opened.manifest.fingerprint}"
 
 

@@ -8,13 +8,21 @@ from typing import Any
 
 from unstyle.core.errors import InputError
 from unstyle.core.places import Place, listing
+from unstyle.launch.protocols import GENERATOR_METHOD
 from unstyle.launch.run_config import identity, read_config
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.sweeps.index import INDEX, Candidate, Cell, Index, column_title, read_index
 
-_DEEPEST = 5
+_DEEPEST = 8
 # Runs that differ in only these share a row.
-_WITHIN_A_ROW = ("--target", "--sources", "seed", "generator.seed", "the generator's fingerprint")
+_WITHIN_A_ROW = (
+    "--target",
+    "--sources",
+    "seed",
+    "shuffle_shards",
+    "generator.seed",
+    "the generator's fingerprint",
+)
 
 
 def index_of(folder: Place) -> Index:
@@ -35,7 +43,9 @@ def index_of(folder: Place) -> Index:
         column = column_title(config["sources"], config["target"], domains)
         if (row, column) in cells and seed in cells[row, column].candidates[0].runs:
             row = f"{method} ({name})"  # a repetition is not another seed
-        cell = Cell(row, column, config["protocol"], [Candidate({}, {})])
+        cell = Cell(
+            row, column, config["protocol"], [Candidate({}, {})], method != GENERATOR_METHOD
+        )
         cells.setdefault((row, column), cell).candidates[0].runs[seed] = name
     seeds = sorted({config["settings"]["seed"] for config in configs.values()})
     return Index(seeds, seeds, "source-validation", list(cells.values()), is_complete=True)

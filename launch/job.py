@@ -19,6 +19,7 @@ class Seat:
     local_rank: int = 0
     neighbours: int = 1  # the workers on its node, of this run or of a sweep's others
     gpu: int | None = None
+    gpu_share: float = 1.0
     restarts: int = 0
 
 

@@ -44,13 +44,16 @@ def join_launched_ranks(
     local_rank = _from_launcher("LOCAL_RANK", "SLURM_LOCALID")
     ranks = launched_count() or 1
     nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+    if "OMP_NUM_THREADS" not in os.environ:  # torchrun sets it, and Slurm does not
+        torch.set_num_threads(int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", -(-ranks // nodes)))
     on_gpus = choose_device(device).type == "cuda"
     seat = Seat(
         rank=launched_rank(),
         count=ranks,
-        address=address,
+        address=address if neighbours == ranks else _reachable(address),
         local_rank=local_rank,
-        neighbours=int(os.environ.get("LOCAL_WORLD_SIZE", -(-ranks // nodes))),
+        neighbours=neighbours,
         # Slurm may show a task all of its node's GPUs, or only its own.
         gpu=local_rank % torch.cuda.device_count() if on_gpus else None,
         restarts=_from_launcher("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"),
@@ -85,6 +88,20 @@ def _meeting_place(timeout: float) -> tuple[Any, str]:
             f"cannot meet rank 0 at {host}:{port} ({first_line(error)}); "
             "set MASTER_ADDR and MASTER_PORT to an address that every node reaches"
         ) from error
+
+
+def _reachable(address: str) -> str:
+    """On Debian and Ubuntu the first node's own name is a loopback address, which others lack."""
+    import psutil
+
+    is_up = {name for name, state in psutil.net_if_stats().items() if state.isup}
+    others = (
+        own.address
+        for name, addresses in psutil.net_if_addrs().items()
+        for own in addresses
+        if name in is_up and own.family == socket.AF_INET
+    )
+    return next((own for own in [address, *others] if not own.startswith("127.")), address)
 
 
 def _first_slurm_node() -> str:

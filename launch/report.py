@@ -43,7 +43,8 @@ def report(
         return result if "target_accuracy" in result else None
 
     rule = selection or index.selection
-    entries = [_entry(cell, index, rule, result_of) for cell in index.cells]
+    everything = [_entry(cell, index, rule, result_of) for cell in index.cells]
+    entries = [own for own, cell in zip(everything, index.cells, strict=True) if cell.classifies]
     _check_rule(rule, index, entries, place)
     results = Results(
         entries,
@@ -53,7 +54,7 @@ def report(
         index.is_complete,
         locate(out or place / "report"),
     )
-    details = [own for entry in entries if (own := _details(entry, place))]
+    details = [own for entry in everything if (own := _details(entry, place))]
     files = {name: write(results) for name, write in FORMATS.items()}
     files[results.page.name] = render_page(place.name, results, details)
     try:

@@ -16,6 +16,7 @@ from unstyle.core.files import atomic
 from unstyle.core.places import Place
 from unstyle.launch.job import Job
 from unstyle.launch.layers import flatten, read_yaml
+from unstyle.launch.protocols import GENERATOR_METHOD
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import OPERATIONAL
 
@@ -70,7 +71,17 @@ def read_config(run: RunFolder) -> dict[str, Any]:
         raise InputError(f"{run.config} was not written by unstyle; choose another folder")
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(f"{run.path} is in a newer format; upgrade unstyle")
+    _add_later_settings(config["method"], config["settings"])
     return config
+
+
+def _add_later_settings(method: str, settings: dict[str, Any]) -> None:
+    """A run from before a setting existed ran with the value given here."""
+    settings.setdefault("shuffle_shards", None)
+    if method == GENERATOR_METHOD:
+        settings["method"].setdefault("content_size", 16)
+    if settings["generator"]:
+        _add_later_settings(GENERATOR_METHOD, settings["generator"])
 
 
 def method_of(folder: Place) -> str | None:

@@ -50,7 +50,7 @@ def carry_out(
 
 def as_begun(job: Job, shards: ShardSet) -> Job:
     """The job as its folder has begun it. Refuses a folder in which another run has begun."""
-    stored = read_config(job.run)["settings"].get("shuffle_shards")
+    stored = read_config(job.run)["settings"]["shuffle_shards"]
     job = _with_window(job, job.settings.shuffle_shards or stored)
     require_same_run(job.run, describe(job, shards.manifest.fingerprint))
     return job

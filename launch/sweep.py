@@ -90,7 +90,7 @@ def _feed(planner: Planner, driver: Driver, folder: Place, stop: Callable[[], bo
                 case Ready(slots):
                     log.info("There is room for %d runs at once", slots)
                     room = 2 * slots  # a process that ends one run finds the next waiting
-                case Ended(str(name), failure):
+                case Ended(str(name), failure) if name in planner.running:
                     _announce(planner.ended(name, failure, was_stopped=stop()), failure)
             jobs = []
             while not stop() and len(planner.running) < room and (job := planner.next_job()):

@@ -85,7 +85,7 @@ def show_comparison(results: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def show_report(results: "Results") -> None:
-    if any(entry.chosen for entry in results.entries) or not results.is_complete:
+    if results.entries:
         for header, *rows in filter(None, [results.accuracy_table(), results.choice_table()]):
             _show(header, rows, words=2)
         print(results.caption())

@@ -13,7 +13,7 @@ from unstyle.core.ranks import Exchanges
 from unstyle.launch.job import Seat
 
 BEAT_SECONDS = 1.0
-_BEATS_OF_SILENCE = 3
+_SHORTEST_SILENCE = 3 * BEAT_SECONDS
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Watchdog:
         overdue = since is not None and time.monotonic() - since > self._timeout
         if not (overdue or self._silent(self._timeout)):
             return None
-        if silent := self._silent(self._timeout / 2):
+        if silent := self._silent(max(self._timeout / 2, _SHORTEST_SILENCE)):
             return f"{self._names(silent)} has not answered for {self._timeout:g} s"
         late = [
             rank
@@ -54,8 +54,8 @@ class Watchdog:
 
     def who_is_gone(self) -> str | None:
         """After a broken connection, listen for long enough to tell whose end it was."""
-        time.sleep((_BEATS_OF_SILENCE + 1) * BEAT_SECONDS)
-        silent = self._silent(_BEATS_OF_SILENCE * BEAT_SECONDS)
+        time.sleep(_SHORTEST_SILENCE + BEAT_SECONDS)
+        silent = self._silent(_SHORTEST_SILENCE)
         return f"{self._names(silent)} is gone" if silent else None
 
     def close(self) -> None:

@@ -44,8 +44,8 @@ def work(
                 stack.enter_context(keep_notes(job.run))
             ranks.any(False)  # no rank reads a checkpoint while an earlier writer may be at work
             if _take_stock(job, workspace.data(job.data), ranks, stop):
-                worker = _Worker(job, ranks, observers, workspace, stack)
-                if worker.train(stop):
+                worker = _Worker(job, ranks, workspace, stack)
+                if worker.train(stop, observers, stack):
                     worker.finish()
     except torch.OutOfMemoryError as error:
         raise TrainingError(
@@ -78,17 +78,9 @@ def _take_stock(job: Job, data: ShardSet, ranks: Ranks, stop: Stop) -> bool:
 
 
 class _Worker:
-    def __init__(
-        self,
-        job: Job,
-        ranks: Ranks,
-        observers: Sequence[Observer],
-        workspace: Workspace,
-        stack: ExitStack,
-    ) -> None:
+    def __init__(self, job: Job, ranks: Ranks, workspace: Workspace, stack: ExitStack) -> None:
         self.job, self.ranks = job, ranks
-        settings = job.settings
-        resumed = load_newest_checkpoint(job.run.checkpoints)
+        resumed = self.resumed = load_newest_checkpoint(job.run.checkpoints)
         step, state = (resumed.progress.step, resumed.tensors) if resumed else (0, None)
         if len(set(ranks.gather(step))) > 1:
             raise TrainingError(
@@ -102,6 +94,11 @@ class _Worker:
             log.info("Training %s with %s", job.method, self._setup_in_words())
             if resumed:
                 log.info("Resuming after step %d", step)
+
+    def train(self, stop: Stop, observers: Sequence[Observer], stack: ExitStack) -> bool:
+        job, settings = self.job, self.job.settings
+        if job.bank and not fill_bank(self.parts, stop):
+            return False
         schedule = Schedule(
             batch_size=settings.batch_size,
             log_every=settings.log_every,
@@ -111,19 +108,17 @@ class _Worker:
             keep_checkpoints=settings.keep_checkpoints,
             pause_at=job.pause_at,
         )
+        step = self.resumed.progress.step if self.resumed else 0
         self.loop = Loop(
             self.parts.engine,
             schedule,
             job.run.checkpoints,
-            resumed,
+            self.resumed,
             self.outcome.validate,
             [*observers, *observers_of(job, self.parts.loader.device, step, stack)],
         )
-
-    def train(self, stop: Stop) -> bool:
-        if self.job.bank and not fill_bank(self.parts, stop):
-            return False
-        return self.loop.run(self.parts.batches(self.loop.progress.step), stop)
+        self.resumed = None  # its tensors are not needed again
+        return self.loop.run(self.parts.batches(step), stop)
 
     def finish(self) -> None:
         job = self.job

@@ -30,6 +30,5 @@ class Workspace:
 def _cache_bytes(job: Job, device: torch.device) -> int:
     wanted = int(job.settings.cache_gb * 1e9)
     if device.type == "cuda":
-        sharers = -(-job.seat.neighbours // torch.cuda.device_count())
-        return min(wanted, torch.cuda.mem_get_info(device)[0] // 4 // sharers)
+        return min(wanted, int(torch.cuda.mem_get_info(device)[0] * job.seat.gpu_share / 4))
     return wanted // job.seat.neighbours  # they share the machine's memory

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from unstyle.core.places import Place
+from unstyle.core.errors import InputError
+from unstyle.core.places import Place, RemotePath
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.format import MANIFEST, Manifest, Split
 from unstyle.shards.images import Encoded, encode
+from unstyle.shards.node_cache import SIZE_VARIABLE, cache_bytes
 from unstyle.shards.sources.folders import Entry
 from unstyle.shards.staging import staged
 from unstyle.shards.writer import ShardWriter
@@ -30,6 +32,11 @@ class Bank:
 
     def __init__(self, folder: Place, count: int, data: ShardSet) -> None:
         self._volumes = [ShardSet(_volume(folder, number)) for number in range(count)]
+        need = sum(own.bytes for v in self._volumes for own in v.shards(v.manifest.domains))
+        if isinstance(folder, RemotePath) and 2 * need > cache_bytes():  # the rest is the data's
+            raise InputError(
+                f"the bank is read at random; raise {SIZE_VARIABLE} past {2 * need / 1e9:.3g}"
+            )
         first = self._volumes[0]
         self._originals = np.concatenate([data.rows(name) for name in first.manifest.domains])
         self.image_size = int(first.index["width"][0])

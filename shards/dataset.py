@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -76,6 +76,14 @@ class ShardSet:
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
             list(pool.map(self._verify_file, set(files) - self._verified))
 
+    def verify_at_source(self, files: Sequence[StoredFile]) -> None:
+        """As `verify`, of a store's own files and not of this node's copies."""
+        self._verified -= set(files)
+        for stored in files:
+            if self._cache is not None:
+                self._cache.discard(stored)
+        self.verify(files)
+
     def _verify_file(self, expected: StoredFile) -> None:
         with self._opened(expected) as file:
             size = os.fstat(file.fileno()).st_size
@@ -128,7 +136,7 @@ def inspect(shards: str | Path, *, verify: bool = False) -> Summary:
     manifest = data.manifest
     files = data.shards(manifest.domains)
     if verify:
-        data.verify(files)
+        data.verify_at_source([manifest.index, *files])
 
     def class_counts(domain: str) -> dict[str, int]:
         labels = data.index["label"][data.rows(domain)]

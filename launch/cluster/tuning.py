@@ -1,8 +1,10 @@
 """Running a sweep's trials on Ray Tune, in processes that go on from one trial to the next."""
 
 import gc
+import logging
 import os
 import pickle
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +24,9 @@ from unstyle.launch.job import Job
 if TYPE_CHECKING:
     from unstyle.launch.workspace import Workspace
 
+log = logging.getLogger(__name__)
+
+_SECONDS_OF_PATIENCE = 60
 # A trial that only waits for its workers must not take the CPU that they need.
 _NEXT_TO_NOTHING = {"memory": 1}
 
@@ -39,7 +44,7 @@ class _Feed(tune.search.Searcher):  # type: ignore[misc]
             return None
         start = self._starts.get()
         self._names[trial_id] = start.name
-        return {"task": start.task.hex()}
+        return {"start": pickle.dumps(start).hex()}  # as text, which Tune leaves alone
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         lost = LostWorkerError("its process died; repeat the command to resume")
@@ -51,6 +56,19 @@ class _Feed(tune.search.Searcher):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
+
+
+class _Patience(tune.Callback):  # type: ignore[misc]
+    """Tune would wait for room without a word."""
+
+    def __init__(self) -> None:
+        self._quiet_until = time.monotonic() + _SECONDS_OF_PATIENCE
+
+    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + _SECONDS_OF_PATIENCE
+            if not any(trial.status == "RUNNING" for trial in trials):
+                log.warning("No run has room; waiting for nodes, or for other work to end")
 
 
 def tune_trials(
@@ -66,7 +84,8 @@ def tune_trials(
 
     class Trial(tune.Trainable):  # type: ignore[misc]
         def step(self) -> dict[str, Any]:
-            failure = _conduct(context, allotment, bytes.fromhex(self.config["task"]))
+            start = pickle.loads(bytes.fromhex(self.config["start"]))
+            failure = _conduct(context, allotment, start)
             return {"done": True, "failure": pickle.dumps(failure).hex()}
 
         def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -86,30 +105,31 @@ def tune_trials(
         run_config=tune.RunConfig(
             storage_path=str(context.scratch),
             verbose=0,
+            callbacks=[_Patience()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     ).fit()
     raise TrainingError("Ray Tune ended early; see workers.log, and repeat the command")
 
 
-def _conduct(context: Context, allotment: Allotment, task: bytes) -> UnstyleError | None:
+def _conduct(context: Context, allotment: Allotment, start: Start) -> UnstyleError | None:
     context.move_in()
+    gc.collect()  # the last trial's modules and optimizers hold each other in cycles
     address = ray.util.get_node_ip_address()
     with courier_for(context, lone_name=f"a trial on {address}") as courier:
-        if courier.stopping.is_set():
-            return None
+        stop = courier.stopping.is_set
+        execute = partial(
+            _here if allotment.workers == 1 else _on_workers, context, allotment, stop
+        )
         try:
-            execute = _here if allotment.workers == 1 else _on_workers
-            trial = pickle.loads(task)
-            trial(_workspace(), partial(execute, context, allotment, courier.stopping.is_set))
+            return None if stop() else pickle.loads(start.task)(_workspace(), execute)
         except UnstyleError as error:
-            return error
-        except Exception as error:  # a trial's bug must not end the sweep
+            return error.with_traceback(None)
+        except Exception as error:
             traceback.print_exc()
-            return TrainingError(f"{first_line(error)}; see workers.log")
-        finally:
-            gc.collect()  # modules and optimizers hold each other in cycles
-    return None
+            failure = TrainingError(f"{first_line(error)}; see workers.log")
+            courier.news.put(Ended(start.name, failure))
+    os._exit(1)  # after a CUDA fault, every later trial in this process would fail too
 
 
 def _here(context: Context, allotment: Allotment, stop: Callable[[], bool], job: Job) -> None:
@@ -120,7 +140,8 @@ def _here(context: Context, allotment: Allotment, stop: Callable[[], bool], job:
 
     torch.set_num_threads(allotment.threads)
     room = allotment.seats.get(ray.get_runtime_context().get_node_id(), 1)
-    seat = replace(job.seat, address=ray.util.get_node_ip_address(), neighbours=room)
+    address, share = ray.util.get_node_ip_address(), allotment.gpus or 1
+    seat = replace(job.seat, address=address, neighbours=room, gpu_share=share)
     work(job, seat, Ranks(), stop, workspace=_workspace())
 
 

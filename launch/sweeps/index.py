@@ -32,6 +32,7 @@ class Cell:
     column: str
     protocol: str
     candidates: list[Candidate] = field(default_factory=list)
+    classifies: bool = True  # a generator is shown, but has no place in the table
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Index:
     selection: Rule
     cells: list[Cell]
     failures: dict[str, str] = field(default_factory=dict)  # by folder
+    # Every point ever drawn for a cell, so that one which leaves the file may come back.
+    drawn: dict[str, list[Point]] = field(default_factory=dict)
     is_complete: bool = False  # nothing is left to run, unless it failed
 
 

@@ -1,8 +1,9 @@
 """Which run of a sweep comes next. All that it knows is in the run folders and the index."""
 
+import logging
 import math
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from unstyle.core.errors import InputError, LostWorkerError, UnstyleError
 from unstyle.core.places import Place
@@ -15,7 +16,10 @@ from unstyle.launch.sweeps.selection import choose
 from unstyle.launch.sweeps.space import contains, draw, grid
 from unstyle.shards.dataset import ShardSet
 
+log = logging.getLogger(__name__)
+
 MOST_RUNS = 20_000
+_MOST_REFUSED = 50
 
 Goal = tuple[Run, int | None]  # a run, and the step at which to pause it
 
@@ -27,6 +31,11 @@ class _Search:
     sources: list[str]
     target: str
     budget: int  # of candidates
+    refused: list[Point] = field(default_factory=list)
+
+    @property
+    def folder(self) -> str:
+        return f"runs/{folder_name(self.cell.row)}/{folder_name(self.cell.column)}"
 
 
 class Planner:
@@ -49,9 +58,9 @@ class Planner:
             raise InputError(f"the sweep has over {MOST_RUNS} runs; split it")
         cells = [search.cell for search in self._open]
         self.index = Index(sweep.seeds, self._seeds, sweep.selection, cells)
-        earlier = {(cell.row, cell.column): cell for cell in before.cells} if before else {}
+        self.index.drawn = before.drawn if before else {}
         for search in self._open:
-            self._begin(search, earlier.get((search.cell.row, search.cell.column)))
+            self._begin(search)
 
     def next_job(self) -> tuple[str, Job] | None:
         """None if nothing can start before a running job ends."""
@@ -74,7 +83,8 @@ class Planner:
         run, step = self.runs[name], self.running.pop(name)
         run.look()
         # Several workers have had their restarts within the trial.
-        if isinstance(failure, LostWorkerError) and run.restarts < run.job.settings.max_restarts:
+        is_lost = isinstance(failure, LostWorkerError) and run.job.workers == 1
+        if is_lost and run.restarts < run.job.settings.max_restarts:
             run.restarts += 1
         elif not run.has_reached(step) and (failure or not was_stopped):
             run.failure = self.index.failures[name] = str(failure or "it ended early")
@@ -92,49 +102,55 @@ class Planner:
             return len(grid(row.space))
         return self._sweep.trials
 
-    def _begin(self, search: _Search, earlier: Cell | None) -> None:
+    def _begin(self, search: _Search) -> None:
         space = search.row.space
         if self._sweep.algorithm == "grid" or not space:
             points = grid(space)
         else:
-            known = (candidate.point for candidate in earlier.candidates) if earlier else ()
-            points = [point for point in known if contains(space, point)][: search.budget]
+            drawn = self.index.drawn.get(search.folder, [])
+            points = [point for point in drawn if contains(space, point)][: search.budget]
         for point in points:
             self._add(search, point)
         self._draw(search)
-        for candidate in search.cell.candidates:  # a folder that holds another run shows now
-            for seed in self._seeds:
-                self._run(search, candidate, seed)
 
     def _add(self, search: _Search, point: Point) -> None:
+        """Refuses a point that cannot run, or whose folders hold other runs."""
         words = (f"{key.removeprefix('method.')}={point[key]}" for key in sorted(point))
-        parts = [search.cell.row, search.cell.column, ",".join(words) or "default"]
-        folder = "/".join(["runs", *map(folder_name, parts)])
+        folder = f"{search.folder}/{folder_name(','.join(words) or 'default')}"
         runs = {seed: f"{folder}/seed-{seed}" for seed in self._sweep.seeds}
         without = {name: f"{folder}/without-{folder_name(name)}" for name in search.sources}
-        search.cell.candidates.append(Candidate(point, runs, without))
+        candidate = Candidate(point, runs, without)
+        for seed in self._seeds:
+            self._run(search, candidate, seed)
+        search.cell.candidates.append(candidate)
 
     def _draw(self, search: _Search) -> None:
-        """Optuna's first third is random; later points wait for all but a few of the scores."""
         candidates = search.cell.candidates
-        while len(candidates) < search.budget:
-            scores = []
-            if self._sweep.algorithm == "optuna" and len(candidates) >= max(2, search.budget // 3):
-                runs = [self._run(search, own, self._seeds[0]) for own in candidates]
-                found = [run.latest_validation for run in runs]
-                unknown = sum(
-                    s is None and not r.has_failed for r, s in zip(runs, found, strict=True)
-                )
-                if unknown > search.budget // 8:
-                    return
-                scores = [
-                    (c.point, s) for c, s in zip(candidates, found, strict=True) if s is not None
-                ]
-            point = draw(search.row.space, [own.point for own in candidates], scores)
-            if point is None:
+        while len(candidates) < search.budget and (scores := self._guidance(search)) is not None:
+            tried = [own.point for own in candidates] + search.refused
+            point = draw(search.row.space, tried, scores)
+            if point is None or len(search.refused) > _MOST_REFUSED:
                 search.budget = len(candidates)
-            else:
+                continue
+            try:
                 self._add(search, point)
+            except InputError as error:  # such as a batch that the workers cannot share
+                log.warning("Passing over a point: %s", error)
+                search.refused.append(point)
+            else:
+                self.index.drawn.setdefault(search.folder, []).append(point)
+        if not candidates:
+            raise InputError(f"no point of the search of {search.cell.row} can run; correct it")
+
+    def _guidance(self, search: _Search) -> list[tuple[Point, float]] | None:
+        """Optuna's first third is random. Later points wait for all but a few of the scores."""
+        candidates = search.cell.candidates
+        if self._sweep.algorithm != "optuna" or len(candidates) < max(2, search.budget // 3):
+            return []
+        runs = [(own.point, self.runs[own.runs[self._seeds[0]]]) for own in candidates]
+        scores = [(point, s) for point, run in runs if (s := run.latest_validation) is not None]
+        awaited = sum(run.latest_validation is None and not run.has_failed for _, run in runs)
+        return scores if awaited <= search.budget // 8 else None
 
     def _goals(self, search: _Search) -> Iterator[Goal]:
         """What the cell still needs, running or not."""

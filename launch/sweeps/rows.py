@@ -75,6 +75,8 @@ def _row(sweep: SweepFile, entry: Entry, shared: Mapping[str, Any], shared_space
     settings, space = inherited(shared) | own, inherited(shared_space) | own_space
     if "seed" in settings | space:
         raise InputError("a sweep sets seed itself; list them under seeds")
+    if shared_only := {"device", "timeout"} & (own | space).keys():
+        raise InputError(f"all of a sweep's runs have one {min(shared_only)}; move it to settings")
     if sweep.selection == "oracle":
         settings["select"] = "last"  # it may look at the target once a run, as in DomainBed
     protocol = entry.protocol or sweep.protocol or default_protocol(method)

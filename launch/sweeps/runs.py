@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from unstyle.core.options import TranslationOptions
 from unstyle.core.places import Place
 from unstyle.launch.job import Job
 from unstyle.launch.layers import flatten
@@ -117,8 +118,11 @@ class Runs(dict[str, Run]):
     def _fingerprint(self, run: Run) -> str | None:
         if run.generator is not None and run.generator.result is None:
             return None
-        key = f"{getattr(run.job.settings.method, 'generator', None)} {run.job.method}"
-        if self._fingerprints.get(key) is None or run.generator is None:
+        own = run.job.settings.method
+        if not isinstance(own, TranslationOptions) or not own.uses_translations:
+            return None
+        key = str(own.generator)
+        if key not in self._fingerprints:
             fingerprint = with_given_generator(run.job, self._shards).generator_fingerprint
             self._fingerprints[key] = fingerprint
         return self._fingerprints[key]

@@ -16,6 +16,8 @@ def choose(
 
     def merit(candidate: Candidate) -> tuple[int, float]:
         folders = [candidate.runs[seed] for seed in seeds if seed in candidate.runs]
+        if not any(map(results, folders)):
+            return 0, 0
         key = "validation_accuracy" if rule == "source-validation" else "target_accuracy"
         if rule == "leave-one-source-out" and len(candidates) > 1:
             # The target of each of these runs is one of the cell's sources.

@@ -13,6 +13,7 @@ from unstyle.launch.sweeps.index import Point
 
 MOST_POINTS = 1000
 _DRAWS_FOR_A_NEW_POINT = 200
+_GUIDED_DRAWS = 5  # among few choices, all of Optuna's guesses may have been tried
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def draw(
     distributions = {key: _distribution(own) for key, own in space.items()}
     for attempt in range(_DRAWS_FOR_A_NEW_POINT):
         seed = len(tried) * _DRAWS_FOR_A_NEW_POINT + attempt
-        guided = scores and not attempt  # among few choices, its best guess has often been tried
+        guided = scores and attempt < _GUIDED_DRAWS
         with warnings.catch_warnings(action="ignore"):
             sampler = TPESampler(n_startup_trials=0, seed=seed) if guided else RandomSampler(seed)
             study = optuna.create_study(direction="maximize", sampler=sampler)

@@ -67,12 +67,12 @@ def test_lost_ranks_are_named_and_any_launcher_resumes(shards, tmp_path):
 
 def test_a_rank_that_lives_but_never_arrives_is_named():
     store, exchanges = dist.HashStore(), [Exchanges() for _ in range(3)]
-    dogs = [Watchdog(Seat(n, 3, f"node{n}"), store, exchanges[n], timeout=3) for n in range(3)]
+    dogs = [Watchdog(Seat(n, 3, f"node{n}"), store, exchanges[n], timeout=5) for n in range(3)]
     with exchanges[0].one(), exchanges[2].one():
         time.sleep(1)
         assert dogs[0].complaint() is None
         wait_until(dogs[0].complaint)
-        assert dogs[0].complaint() == "rank 1 on node1 has kept the others waiting for 3 s"
+        assert dogs[0].complaint() == "rank 1 on node1 has kept the others waiting for 5 s"
     assert dogs[0].complaint() is None
     for dog in dogs:
         dog.close()

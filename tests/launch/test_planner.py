@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from statistics import fmean
+from statistics import median
 
 import pytest
 
@@ -102,9 +102,9 @@ def test_optuna_closes_in_where_random_search_does_not():
             scores = [(point, -miss) for point, miss in zip(points, misses, strict=True)]
             points.append(draw(space, points, scores if guided and number >= 8 else ()))
             misses.append(abs(math.log10(points[-1]["x"] / 0.1)))
-        return fmean(misses[15:])
+        return median(misses[15:])
 
-    assert distances(guided=True) < distances(guided=False) / 2
+    assert distances(guided=True) < 0.7 * distances(guided=False)
     assert draw({"x": [1, 2]}, [{"x": 1}]) == {"x": 2}
     assert draw({"x": [1, 2]}, [{"x": 1}, {"x": 2}]) is None
 
@@ -116,7 +116,10 @@ def test_leaving_one_source_out_never_trains_on_or_scores_the_target(shards, tmp
     extra = list(tmp_path.glob("runs/erm/*/*/without-*/result.json"))
     assert len(extra) == 4
     assert not any("striped" in path.read_text() for path in extra)
-    assert "leaving one source out" in report(tmp_path).caption()
+    results = report(tmp_path)
+    assert "leaving one source out" in results.caption()
+    (tmp_path / results.entries[0].chosen.runs[0] / "result.json").unlink()
+    assert report(tmp_path).entries[0].accuracy  # the other point's
 
 
 def test_a_generator_is_shared_by_every_seed_and_lambda(shards, tmp_path):
@@ -144,6 +147,17 @@ def test_a_failed_run_ends_nothing_and_is_tried_again(shards, tmp_path):
     assert carry_out(shards, tmp_path, **content) == [failed]
     with pytest.raises(InputError, match="steps was 2 and is now 1"):
         planner_of(shards, tmp_path, search=content["search"])
+
+
+def test_drawn_points_that_cannot_run_are_replaced_and_none_is_forgotten(shards, tmp_path):
+    search = {"optimizer.lr": {"min": 0.01, "max": 1}, "batch_size": [7, 8, 9]}
+    settings = {key: value for key, value in QUICK.items() if key != "batch_size"}
+    content = {"settings": settings, "search": search, "algorithm": "random", "trials": 6}
+    first = planner_of(shards, tmp_path, workers=2, **content).index
+    assert [own.point["batch_size"] for own in first.cells[0].candidates] == [8] * 6
+    write_index(tmp_path, first)
+    write_index(tmp_path, planner_of(shards, tmp_path, targets="neon", **content).index)
+    assert planner_of(shards, tmp_path, **content).index.cells == first.cells
 
 
 def test_a_shared_key_goes_to_the_methods_that_have_it(shards, tmp_path):

@@ -123,13 +123,16 @@ def test_a_plain_folder_of_runs_groups_seeds_and_tells_settings_apart(real, tmp_
     for name, (old, new) in {
         "a": ("", ""),
         "b": ("\n  seed: 0", "\n  seed: 1"),
+        "from-0.1.0": ("\n  seed: 0", "\n  seed: 2"),
         "deep/c": ("dropout: 0.5", "dropout: 0.1"),
     }.items():
         config = shutil.copytree(real, tmp_path / name) / "config.yaml"
         config.write_text(config.read_text().replace(old, new))
+    old = tmp_path / "from-0.1.0/config.yaml"
+    old.write_text(re.sub(r".*(shuffle_shards|timeout).*\n", "", old.read_text()))
     rows = report(tmp_path).rows
     assert {name: row["neon"].accuracy.seeds for name, row in rows.items()} == {
-        "sagnet (a)": 2,
+        "sagnet (a)": 3,
         "sagnet (deep/c)": 1,
     }
     assert list(report(tmp_path / "a").rows) == ["sagnet"]

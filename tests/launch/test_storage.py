@@ -117,6 +117,8 @@ def test_damage_in_the_cache_heals_and_damage_in_the_store_is_named(images, cach
     assert data.read(0) == image
 
     pack(images, "s3://bucket/rotten")
+    inspect("s3://bucket/rotten", verify=True)  # which leaves good copies on this node
+    downloads.clear()
     locate("s3://bucket/rotten/shard-000001.tar").write_bytes(b"rot")
     with pytest.raises(InputError, match=r"rotten/shard-000001\.tar is damaged"):
         inspect("s3://bucket/rotten", verify=True)

@@ -23,11 +23,11 @@ from tests.support import (
 SETTINGS = TINY | {"steps": 16, "timeout": 15}
 SWEEP = """
 data: {shards}
-methods: [sagnet]
+methods: [sagnet, {{method: erm, settings: {{optimizer.lr: 1e38}}}}]
 targets: [striped]
 seeds: [0]
 settings: {settings}
-search: {{method.lambda_adv: [0.01, 0.1, 1e38]}}
+search: {{method.lambda_adv: [0.01, 0.1]}}
 """
 
 
@@ -70,7 +70,7 @@ def test_a_sweep_outlasts_ctrl_c_lost_trials_and_a_failure(shards, tmp_path):
     )
     assert_same_run(first, tmp_path / "run")
 
-    file.write_text(file.read_text().replace(", 1e38", ""))
+    file.write_text(file.read_text().replace(", {method: erm, settings: {optimizer.lr: 1e38}}", ""))
     process = succeed(words)
     assert "Ray" not in process.stderr  # nothing is missing
     assert "method.lambda_adv" in process.stdout

@@ -75,7 +75,8 @@ def watched(shards, tmp_path_factory):
                 entries = runs.glob(".monitoring/targets/*.json")
                 endpoints = [json.loads(path.read_text())[0]["targets"][0] for path in entries]
                 watched.pages = [get(endpoint, "/metrics") for endpoint in endpoints]
-            assert process.returncode == 0
+                errors = process.communicate()[1]
+            assert process.returncode == 0, errors
             sweep = {"data": str(shards), "methods": "sagnet", "targets": "neon"}
             sweep |= {"settings": TINY | {"steps": 70}, "search": {"method.lambda_adv": [0.1, 1]}}
             (runs / "sweep.yaml").write_text(json.dumps(sweep))
