@@ -19,7 +19,7 @@ from unstyle.shards.node_cache import SIZE_VARIABLE
 from unstyle.shards.parallel import usable_cores
 
 _OBJECT_STORE_BYTES = 80 * 2**20  # the least that Ray allows; no data passes through it
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 
 
 def serve(mission: Mission, supervisor: Connection, scratch: Path) -> None:

@@ -48,7 +48,7 @@ def chart(
     heights = [s.y + sign * (s.error or 0) for s in samples for sign in (-1, 1)]
     to_y, y_ticks = _linear(heights + [0] * from_zero, BOTTOM, TOP)
     xs = [sample.x for sample in samples]
-    to_x, x_ticks = _of_setting(xs) if dots else _linear(xs, LEFT, RIGHT)
+    to_x, x_ticks = _of_setting(xs) if dots else _linear([0, *xs], LEFT, RIGHT)
 
     def mark(own: Sample) -> Mark:
         reach = to_y(own.y) - to_y(own.y + (own.error or 0))

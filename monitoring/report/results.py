@@ -95,7 +95,7 @@ class Results:
             found = [entries[name].accuracy if name in entries else None for name in columns]
             protocol = next(iter(entries.values())).protocol
             lines.append([row + mark, protocol, *map(self._shown, [*found, self.mean(row)])])
-        return lines
+        return lines if len(columns) > 1 else [line[:-1] for line in lines]
 
     def choice_table(self) -> list[list[str]] | None:
         """The chosen value of each searched setting, if anything was searched."""
