@@ -30,11 +30,14 @@ class Task:
     freeze_batch_norm: bool = False
     # [M, N, 3, H, W] for a source batch, if the method's settings are `TranslationOptions`.
     translations: Callable[["Batch"], Tensor] = attrgetter("banked")
+    # From a value for each image of this rank's batch to one for each of the whole batch. A term
+    # may use those only if it uses nothing else of the batch, and so is the same on every rank.
+    whole: Callable[[Tensor], Tensor] = lambda values: values
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A supply of images, balanced across its domains. The target's come without labels."""
+    """A supply of images, in which its domains take turns. The target's come without labels."""
 
     domains: Literal["sources", "target"] = "sources"
     # Each image's domain is drawn at random instead; all such streams draw the same domains.

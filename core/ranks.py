@@ -68,6 +68,20 @@ class Ranks:
         pieces = flat.split([tensor.numel() for tensor in tensors])
         return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
 
+    def whole(self, share: Tensor) -> Tensor:
+        """All ranks' shares in order, for a loss that each of them then computes alike.
+
+        A rank's gradient reaches its own share only, enlarged so that their mean is the sum.
+        """
+        if self.count == 1:
+            return share
+        shares = [torch.empty_like(share) for _ in range(self.count)]
+        with self.exchanging():
+            dist.all_gather(shares, share.detach().contiguous())
+        if share.requires_grad:
+            shares[self.rank] = share + (self.count - 1) * (share - share.detach())
+        return torch.cat(shares)
+
     def any(self, flag: bool) -> bool:
         if self.count == 1:
             return flag

@@ -53,6 +53,7 @@ class Assembly:
             domains=len(job.sources),
             image_size=settings.image_size,
             freeze_batch_norm=settings.freeze_batch_norm,
+            whole=ranks.whole,
         )
         if job.generator and not job.bank:
             translator = Generator.load(job.generator.model).translator(execution.device)

@@ -97,7 +97,7 @@ def inspect(
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(metavar="METHOD", help="erm, sagnet, cstargan or dir.")],
+    method: Annotated[str, Argument(metavar="METHOD", help="Such as erm, sagnet or dir.")],
     data: Data,
     target: Annotated[str, Option(metavar="DOMAIN", help="The domain to hold out and score.")],
     out: Annotated[str, Option(metavar="RUN", help="The run folder.")],

@@ -5,6 +5,7 @@ from typing import Any
 from unstyle.core.errors import InputError, unknown
 
 GENERATOR_METHOD = "cstargan"
+_OF_THE_DIR_PAPER = {GENERATOR_METHOD, "dir", "coral", "groupdro", "mixup", "mldg", "mmd", "mtl"}
 
 # What each changes from the defaults in `settings`.
 _OF_CLASSIFIERS: dict[str, dict[str, Any]] = {
@@ -51,7 +52,7 @@ _OF_GENERATORS: dict[str, dict[str, Any]] = {
 
 
 def default_protocol(method: str) -> str:
-    return "dir-paper" if method in ("dir", GENERATOR_METHOD) else "sagnet-paper"
+    return "dir-paper" if method in _OF_THE_DIR_PAPER else "sagnet-paper"
 
 
 def protocol_settings(protocol: str, method: str, sources: int) -> dict[str, Any]:

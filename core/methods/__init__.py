@@ -10,9 +10,15 @@ if TYPE_CHECKING:
 
 _GROUP = "unstyle.methods"
 _BUILT_IN = {
+    "coral": "unstyle.core.methods.coral:CORAL",
     "cstargan": "unstyle.core.methods.cstargan:CStarGAN",
     "dir": "unstyle.core.methods.dir:DIR",
     "erm": "unstyle.core.methods.erm:ERM",
+    "groupdro": "unstyle.core.methods.groupdro:GroupDRO",
+    "mixup": "unstyle.core.methods.mixup:Mixup",
+    "mldg": "unstyle.core.methods.mldg:MLDG",
+    "mmd": "unstyle.core.methods.mmd:MMD",
+    "mtl": "unstyle.core.methods.mtl:MTL",
     "sagnet": "unstyle.core.methods.sagnet:SagNet",
 }
 

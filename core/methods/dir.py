@@ -3,13 +3,11 @@
 From "Latent Feature Disentanglement for Visual Domain Generalization", equations 3 to 8.
 """
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import torch.nn.functional as F
-
-from unstyle.core.method import Batch, Phase, Term
+from unstyle.core.method import Batch, Term
 from unstyle.core.methods.sagnet import OptionalSagNet, OptionalSagNetSettings
+from unstyle.core.networks.classifier import Output
 from unstyle.core.options import TranslationOptions, bounded
 
 
@@ -25,14 +23,11 @@ class DIRSettings(TranslationOptions, OptionalSagNetSettings):
 class DIR(OptionalSagNet):
     Settings = DIRSettings
 
-    def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
-        source = batches["source"]
-        assert source.labels is not None
-        output = self.network(source)
-        terms = {"classification": Term(F.cross_entropy(output.logits, source.labels))}
+    def objective(self, source: Batch, output: Output) -> dict[str, Term]:
+        terms = super().objective(source, output)
         if self.settings.uses_translations:
             views = self.task.translations(source)
             theirs = self.network.classify(views.flatten(0, 1)).unflatten(0, views.shape[:2])
             gaps = output.logits.float().softmax(1) - theirs.float().softmax(2)
             terms["invariance"] = Term(self.settings.lambda_reg * gaps.abs().sum(2).mean())
-        yield Phase(list(self.groups()), terms | output.terms)
+        return terms

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from unstyle.core.method import Batch, Group, Method, Phase, Task, Term
-from unstyle.core.networks.classifier import Classifier
+from unstyle.core.networks.classifier import Classifier, Output
 
 
 class ERM(Method):
@@ -24,10 +24,13 @@ class ERM(Method):
 
     def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
         source = batches["source"]
-        assert source.labels is not None
         output = self.network(source)
-        classification = Term(F.cross_entropy(output.logits, source.labels))
-        yield Phase(list(self._groups), {"classification": classification, **output.terms})
+        yield Phase(list(self.groups()), self.objective(source, output) | output.terms)
+
+    def objective(self, source: Batch, output: Output) -> dict[str, Term]:
+        """The terms on the network's output. Its own, such as SagNet's, join them."""
+        assert source.labels is not None
+        return {"classification": Term(F.cross_entropy(output.logits, source.labels))}
 
     def deployed(self) -> nn.Module:
         return self.network.deployed()

@@ -61,9 +61,10 @@ class StyleAgnosticClassifier(Classifier):
             mixed_mean = mean[other].lerp(mean, alpha)
             mixed_deviation = deviation[other].lerp(deviation, alpha)
             features = mixed_mean.addcmul(centred, mixed_deviation / deviation).to(features.dtype)
-        logits = self.head(self.stages[self.settings.stage :](features))
+        last_map = self.stages[self.settings.stage :](features)
+        logits = self.head(last_map)
         if self.style_network is None:
-            return Output(logits)
+            return Output(logits, last_map=last_map)
 
         # Equation 7. The borrowed content passes no gradient back.
         own_style = mean.addcmul(centred.detach()[other], deviation / deviation.detach()[other])
@@ -72,7 +73,7 @@ class StyleAgnosticClassifier(Classifier):
         terms = {"adversarial": Term(confusion, only=["affine"], clip=self.settings.clip_adv)}
         if batch.labels is not None:
             terms["style"] = Term(F.nll_loss(guess, batch.labels), only=["style"])  # equation 8
-        return Output(logits, terms)
+        return Output(logits, terms, last_map)
 
     def groups(self) -> dict[str, Group]:
         if self.style_network is None:

@@ -16,6 +16,13 @@ class Output:
 
     logits: Tensor
     terms: dict[str, Term] = field(default_factory=dict)
+    last_map: Tensor | None = None
+
+    @property
+    def features(self) -> Tensor:
+        """[N, width], before any dropout."""
+        assert self.last_map is not None
+        return self.last_map.mean((2, 3))
 
 
 class Head(nn.Module):
@@ -44,7 +51,8 @@ class Classifier(nn.Module):
         self.freeze_batch_norm = task.freeze_batch_norm
 
     def forward(self, batch: Batch) -> Output:
-        return Output(self.classify(batch.images))
+        last_map = self.stages(batch.images)
+        return Output(self.head(last_map), last_map=last_map)
 
     def classify(self, images: Tensor) -> Tensor:
         """Logits, without whatever a subclass adds in training."""

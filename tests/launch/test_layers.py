@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from unstyle import InputError
+from unstyle.core.methods import _BUILT_IN
 from unstyle.launch.layers import flatten, parse_assignments, resolve_settings
 
 
@@ -89,7 +90,7 @@ def test_the_manual_lists_every_setting():
     manual = manual.partition("## Pretrained weights")[0]
     settings = [
         resolve("method.generator=run", method="dir"),
-        resolve_settings("cstargan", "dir-paper", None, {}, 3),
+        *(resolve_settings(name, "dir-paper", None, {}, 3) for name in _BUILT_IN if name != "dir"),
     ]
     keys = {key for own in settings for key in flatten(asdict(own))}
     assert set(re.findall(r"^\| `([\w.]+)` \|", manual, re.M)) == keys

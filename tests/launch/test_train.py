@@ -119,3 +119,10 @@ def test_a_run_that_diverged_before_any_checkpoint_can_start_again(shards, tmp_p
     with pytest.raises(TrainingError, match=r"loss/classification is not finite at step 2"):
         train_tiny(shards, tmp_path, "erm", settings={"optimizer.lr": 1e38})
     assert train_tiny(shards, tmp_path, "erm")["steps"] == 4
+
+
+@pytest.mark.parametrize("method", ["groupdro", "mixup", "mldg", "coral", "mmd", "mtl"])
+def test_each_baseline_runs_on_a_resnet_and_with_sagnet(method, shards, tmp_path):
+    settings = {"steps": 1} | ({} if method == "mldg" else {"method.sagnet": True})
+    assert "target_accuracy" in train_tiny(shards, tmp_path, method, settings=settings)
+    assert ("loss/adversarial" in journal(tmp_path)[0]) == (method != "mldg")

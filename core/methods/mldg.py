@@ -1,0 +1,59 @@
+"""MLDG: Li et al., "Learning to Generalize", AAAI 2018, to first order as in DomainBed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import cycle
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unstyle.core.method import Batch, Phase, Term
+from unstyle.core.methods.erm import ERM
+from unstyle.core.options import Options, bounded
+
+_ADAMS_EPSILON = 1e-8
+
+
+@dataclass(frozen=True)
+class MLDGSettings(Options):
+    lambda_meta: float = bounded(1.0, ge=0)
+    meta_test_domains: int = bounded(2, ge=1)
+
+
+class MLDG(ERM):
+    """Trains on one domain, and on another as it would stand after a step on the first."""
+
+    Settings = MLDGSettings
+
+    def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
+        source = batches["source"]
+        parts = min(max(2, self.task.domains), len(source.images))  # one source is halved
+        order = torch.randperm(parts).tolist()
+        trained = max(1, parts - self.settings.meta_test_domains)
+        weights = dict(self.network.named_parameters())
+        before, after = [], []
+        for first, second in zip(order[:trained], cycle(order[trained:]), strict=False):
+            loss = self._loss(source, slice(first, None, parts), weights)
+            slopes = torch.autograd.grad(loss, list(weights.values()))
+            ahead = {
+                name: weight - self.task.optimizer.lr * slope / (slope.abs() + _ADAMS_EPSILON)
+                for (name, weight), slope in zip(weights.items(), slopes, strict=True)
+            }
+            # The same value and gradient as the loss, without a second pass through the network.
+            pairs = zip(weights.values(), slopes, strict=True)
+            tangent = torch.stack([(weight * slope).sum() for weight, slope in pairs]).sum()
+            before.append(loss.detach() + (tangent - tangent.detach()))
+            after.append(self._loss(source, slice(second, None, parts), ahead))
+        terms = {
+            "classification": Term(torch.stack(before).mean()),
+            "meta_test": Term(self.settings.lambda_meta * torch.stack(after).mean()),
+        }
+        yield Phase(list(self.groups()), terms)
+
+    def _loss(self, source: Batch, part: slice, weights: Mapping[str, Tensor]) -> Tensor:
+        """The domains take turns in a batch, so a strided part is of one domain."""
+        assert source.labels is not None
+        own = Batch(source.images[part], source.labels[part], source.domains[part])
+        logits = torch.func.functional_call(self.network, dict(weights), (own,)).logits
+        return F.cross_entropy(logits, source.labels[part])
