@@ -63,7 +63,7 @@ def evaluate(
         if is_own_data and name in config["sources"]:
             rows[name], roles[name] = source_rows(shards, name, split)[1], "validation"
         else:
-            rows[name] = scored_rows(shards, name)
+            rows[name] = scored_rows(shards, name, config["settings"]["target_holdout"], split.seed)
             roles[name] = "seen" if name in config["sources"] else "unseen"
     if not is_own_data and (unlearned := unlearned_classes(model.classes, shards, rows.values())):
         raise InputError(

@@ -37,7 +37,9 @@ class _Outcome:
 class ClassifierOutcome(_Outcome):
     def __init__(self, parts: Assembly) -> None:
         super().__init__(parts)
-        self.scored = self.held_out | {self.job.target: scored_rows(self.data, self.job.target)}
+        target, settings = self.job.target, self.job.settings
+        rows = scored_rows(self.data, target, settings.target_holdout, settings.validation.seed)
+        self.scored = self.held_out | {target: rows}
         self.unlearned = unlearned_classes(parts.classes, self.data, self.scored.values())
         if self.unlearned and self.ranks.is_first:
             names = ", ".join(self.unlearned)

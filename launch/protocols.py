@@ -27,7 +27,13 @@ _OF_CLASSIFIERS: dict[str, dict[str, Any]] = {
         "select": "best",
     },
 }
-_BATCH_FOR_EACH_SOURCE = {"dir-paper": 32}
+_OF_CLASSIFIERS["domainbed"] = _OF_CLASSIFIERS["dir-paper"] | {
+    "backbone": "resnet50",
+    "validation.use_lists": False,
+    "validation.fraction": 0.2,
+    "target_holdout": 0.2,
+}
+_BATCH_FOR_EACH_SOURCE = {"dir-paper": 32, "domainbed": 32}
 _OF_GENERATORS: dict[str, dict[str, Any]] = {
     "dir-paper": {
         "steps": 150_000,

@@ -78,6 +78,7 @@ def read_config(run: RunFolder) -> dict[str, Any]:
 def _add_later_settings(method: str, settings: dict[str, Any]) -> None:
     """A run from before a setting existed ran with the value given here."""
     settings.setdefault("shuffle_shards", None)
+    settings.setdefault("target_holdout", 0.0)
     if method == GENERATOR_METHOD:
         settings["method"].setdefault("content_size", 16)
     if settings["generator"]:

@@ -25,6 +25,7 @@ class Settings(Options):
     augment: AugmentOptions = field(default_factory=AugmentOptions)
     test_crop: float | None = bounded(0.875, ge=0.1, le=1)
     validation: SplitOptions = field(default_factory=SplitOptions)
+    target_holdout: float = bounded(0.0, ge=0, le=0.9)
     shuffle_shards: int | None = bounded(None, ge=1)
     validate_every: int | None = bounded(None, ge=1)
     select: Literal["last", "best"] = "last"

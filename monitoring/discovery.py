@@ -8,12 +8,13 @@ from contextlib import contextmanager, suppress
 
 from unstyle.core.errors import StorageError
 from unstyle.core.files import write_text
-from unstyle.core.places import Place
+from unstyle.core.places import Place, RemotePath
 
 FOLDER = ".monitoring"
 TARGETS = "targets"
 
 SECONDS_BETWEEN_LOOKS = 5.0
+_SECONDS_IN_A_STORE = 45.0  # which charges for every look
 _ABANDONED_AFTER = 120.0
 _RENEWED = "__renewed"  # Prometheus drops labels that begin so
 
@@ -34,7 +35,9 @@ def announced(run: Place, name: str, endpoint: str) -> Iterator[None]:
                         write_text(entry, json.dumps([group]))
                         if name.endswith("-0"):
                             remove_abandoned(folder)
-            if ended.wait(SECONDS_BETWEEN_LOOKS):
+            if ended.wait(
+                _SECONDS_IN_A_STORE if isinstance(run, RemotePath) else SECONDS_BETWEEN_LOOKS
+            ):
                 return
 
     renewer = threading.Thread(target=renew, daemon=True)

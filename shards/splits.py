@@ -30,9 +30,7 @@ def source_rows(data: ShardSet, domain: str, options: SplitOptions) -> tuple[Row
             f"the source {domain!r} has {len(pool)} images to train and validate on, and needs "
             "two; give it a train list or more images, or leave it out with --sources"
         )
-    count = min(max(1, round(options.fraction * len(pool))), len(pool) - 1)
-    held_out = permute(np.arange(count), len(pool), [options.seed])
-    return np.delete(pool, held_out), pool[np.sort(held_out)]
+    return _divided(pool, max(1, round(options.fraction * len(pool))), options.seed)
 
 
 def source_labels(data: ShardSet, sources: Sequence[str]) -> Rows:
@@ -41,7 +39,14 @@ def source_labels(data: ShardSet, sources: Sequence[str]) -> Rows:
     return np.unique(data.index["label"][rows]).astype(np.int64)
 
 
-def scored_rows(data: ShardSet, domain: str) -> Rows:
-    """The rows on which an unseen domain is scored: its test list, or else all of it."""
+def scored_rows(data: ShardSet, domain: str, holdout: float = 0.0, seed: int = 0) -> Rows:
+    """Where an unseen domain is scored: its test list or else all of it, less a seeded share."""
     listed = data.rows(domain, Split.TEST)
-    return listed if len(listed) else data.rows(domain)
+    pool = listed if len(listed) else data.rows(domain)
+    return _divided(pool, round(holdout * len(pool)), seed)[0]
+
+
+def _divided(pool: Rows, count: int, seed: int) -> tuple[Rows, Rows]:
+    """The rest, which is never empty, and `count` rows drawn from the pool."""
+    drawn = permute(np.arange(min(count, len(pool) - 1)), len(pool), [seed])
+    return np.delete(pool, drawn), pool[np.sort(drawn)]

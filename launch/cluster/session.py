@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -55,12 +56,17 @@ def _relay(context: Context, supervisor: Connection) -> None:
     starts, news = SimpleQueue[Start](), SimpleQueue[object]()
     logging.getLogger("unstyle").addHandler(NoteTaker(news))
     stopping = threading.Event()
+    # `ray job stop` signals this process too, and Ray's own handler would end it at once.
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     running: Future[None] = ThreadPoolExecutor(1).submit(_run, context, starts, news, stopping)
     with suppress(EOFError, BrokenPipeError, ConnectionResetError):
         while True:
             while supervisor.poll(_POLL_SECONDS * news.empty()):
                 message = supervisor.recv()
-                stopping.set() if isinstance(message, Stop) else starts.put(message)
+                if isinstance(message, Stop):
+                    stopping.set()
+                else:
+                    starts.put(message)
             # A run's last words are in the mailbox before its end is known, and go first.
             own = drain(news)
             for message in [*context.collect(stopping.is_set()), *own]:

@@ -181,6 +181,14 @@ def test_a_detached_sweep_of_trials_that_span_the_nodes(nodes):
     assert {own["method"]: own["setup"]["workers"] for own in results} == {"cstargan": 2, "dir": 2}
 
 
+def test_stopping_a_job_writes_a_checkpoint(nodes):
+    out, settings = nodes.shared / "stopped", GAN | {"steps": 1000, "checkpoint_every": 1000}
+    job = succeed(on_cluster(nodes, out, settings, "--detach")).stdout.split()[-1]
+    wait_until(lambda: journal(out))
+    succeed(nodes.on(HEAD, ["ray", "job", "stop", "--address", DASHBOARD, job]))
+    assert newest_step(out) == len(journal(out))
+
+
 def test_a_job_that_is_waited_for_shows_its_failure(nodes):
     process = run(on_cluster(nodes, nodes.shared / "job", {"steps": 0}, "--address", DASHBOARD))
     assert process.returncode == 1

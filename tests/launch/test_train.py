@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.support import TINY, journal, untimed
-from unstyle import InputError, TrainingError, pack, train
+from unstyle import InputError, TrainingError, evaluate, pack, train
 from unstyle.core.locks import locked
 from unstyle.launch.layers import read_yaml
 
@@ -126,3 +126,10 @@ def test_each_baseline_runs_on_a_resnet_and_with_sagnet(method, shards, tmp_path
     settings = {"steps": 1} | ({} if method == "mldg" else {"method.sagnet": True})
     assert "target_accuracy" in train_tiny(shards, tmp_path, method, settings=settings)
     assert ("loss/adversarial" in journal(tmp_path)[0]) == (method != "mldg")
+
+
+def test_domainbeds_protocol_holds_a_fifth_of_every_domain_out(shards, tmp_path):
+    settings = {"steps": 1, "backbone": "resnet18"}
+    scores = train_tiny(shards, tmp_path, "erm", settings=settings, protocol="domainbed")["domains"]
+    assert [score["images"] for score in scores.values()] == [8, 8, 8, 32]
+    assert evaluate(tmp_path, data=shards)["striped"]["confusion"] == scores["striped"]["confusion"]
