@@ -31,6 +31,7 @@ class Schedule:
     checkpoint_every: int
     keep_checkpoints: int
     pause_at: int | None = None
+    saves_last: bool = True
 
 
 class Loop:
@@ -72,7 +73,8 @@ class Loop:
                 stopping = self.engine.ranks.any(stop()) or step == schedule.pause_at
                 validating = step == last or _due(step, schedule.validate_every)
                 logging = validating or _due(step, schedule.log_every)
-                saving = step == last or stopping or _due(step, schedule.checkpoint_every)
+                due = schedule.saves_last if step == last else _due(step, schedule.checkpoint_every)
+                saving = stopping or due
                 if not (logging or saving or step == warm):
                     continue  # only the steps that go on from here wait for the device
                 count = len(self._unchecked)

@@ -37,6 +37,7 @@ class Job:
     generator_fingerprint: str | None = None
     bank: Place | None = None  # of that generator's translations, if the run reads them stored
     pause_at: int | None = None
+    is_trial: bool = False  # its checkpoints go when it finishes
     seat: Seat = field(default_factory=Seat)
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from unstyle.core.evaluation import Score
 from unstyle.core.files import atomic
 from unstyle.core.generator import Generator
 from unstyle.core.loop import Weights
@@ -41,17 +42,22 @@ class ClassifierOutcome(_Outcome):
         rows = scored_rows(self.data, target, settings.target_holdout, settings.validation.seed)
         self.scored = self.held_out | {target: rows}
         self.unlearned = unlearned_classes(parts.classes, self.data, self.scored.values())
+        self._latest: dict[int, dict[str, Score]] = {}  # by step
         if self.unlearned and self.ranks.is_first:
             names = ", ".join(self.unlearned)
             log.warning("No source has %s: the target's will count as wrong", names)
 
     def validate(self, step: int, weights: Weights) -> dict[str, float]:
         scores = score_domains(self._model(weights), self.parts.loader, self.held_out, self.ranks)
+        self._latest = {step: scores}
         return {domain: score["accuracy"] for domain, score in scores.items()}
 
-    def finish(self, weights: Weights) -> dict[str, Any]:
+    def finish(self, step: int, weights: Weights) -> dict[str, Any]:
         model = self._model(weights)
-        scores = score_domains(model, self.parts.loader, self.scored, self.ranks)
+        # The target's further classes would widen the sources' confusion matrices.
+        scores = {} if self.unlearned else self._latest.get(step, {})
+        left = {name: rows for name, rows in self.scored.items() if name not in scores}
+        scores = scores | score_domains(model, self.parts.loader, left, self.ranks)
         if self.ranks.is_first:
             model.save(self.job.run.model)
         return {
@@ -88,7 +94,7 @@ class GeneratorOutcome(_Outcome):
                 Image.fromarray(grid).save(partial, "PNG")
         return {}
 
-    def finish(self, weights: Weights) -> dict[str, Any]:
+    def finish(self, step: int, weights: Weights) -> dict[str, Any]:
         if self.ranks.is_first:
             self._generator(weights).save(self.job.run.model)
         return {}

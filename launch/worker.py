@@ -107,6 +107,7 @@ class _Worker:
             checkpoint_every=settings.checkpoint_every,
             keep_checkpoints=settings.keep_checkpoints,
             pause_at=job.pause_at,
+            saves_last=not job.is_trial,
         )
         step = self.resumed.progress.step if self.resumed else 0
         self.loop = Loop(
@@ -131,7 +132,7 @@ class _Worker:
             "selected_step": step,
             "images_per_second": self.loop.images_per_second(),
             "setup": self._setup(),
-            **self.outcome.finish(weights),
+            **self.outcome.finish(step, weights),
         }
         if self.ranks.is_first:
             job.run.write_result(result)

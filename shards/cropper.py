@@ -26,6 +26,7 @@ class Cropper:
         self.decoder = decoder
         self._room = cache_bytes
         self._kept: defaultdict[Reader, dict[int, Tensor]] = defaultdict(dict)
+        self._kept_crops: dict[object, Tensor] = {}
 
     def crop(
         self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
@@ -36,6 +37,19 @@ class Cropper:
             for call in _calls(sizes)
         ]
         return torch.cat(crops)
+
+    def recurring_crop(
+        self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
+    ) -> Tensor:
+        """As `crop`, for a batch that will be asked for again. That is kept, and not its images."""
+        name = read, tuple(keys), boxes.tobytes(), size
+        if name in self._kept_crops:
+            return self._kept_crops[name]
+        crops = Cropper(self.decoder).crop(read, keys, sizes, boxes, size)
+        if crops.nbytes <= self._room:
+            self._kept_crops[name] = crops
+            self._room -= crops.nbytes
+        return crops
 
     def _decoded(self, read: Reader, keys: Sequence[int]) -> list[Tensor]:
         kept, fresh = self._kept[read], {}

@@ -93,7 +93,8 @@ class Loader:
 
         def crop(part: Rows) -> tuple[Tensor, Tensor]:
             sizes = self._sizes(part)
-            crops = self._crop(self.data.read, part, sizes, centre_boxes(sizes, self.preprocessing))
+            boxes, size = centre_boxes(sizes, self.preprocessing), self.preprocessing.image_size
+            crops = self._cropper.recurring_crop(self.data.read, part.tolist(), sizes, boxes, size)
             return crops, self._on_device(self.data.index["label"][part])
 
         own = self.own_rows(rows)

@@ -130,7 +130,7 @@ class Runs(dict[str, Run]):
 
 def conduct(job: Job, workspace: "Workspace", execute: Callable[[Job], None]) -> None:
     """A trial. A finished one keeps its model, and its checkpoints go."""
-    if carry_out(job, workspace.data(job.data), execute) is not None:
+    if carry_out(replace(job, is_trial=True), workspace.data(job.data), execute) is not None:
         for checkpoint in job.run.checkpoints.glob("*"):
             checkpoint.unlink()
 

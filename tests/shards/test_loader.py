@@ -96,3 +96,14 @@ def test_scoring_gives_each_image_exactly_once(shards, count, ranks):
                 found += zip((i.numpy().tobytes() for i in images), labels.tolist(), strict=True)
     assert len(set(found)) == len(found) == count
     assert sorted(label for _, label in found) == sorted(data.index["label"][:count])
+
+
+def test_scoring_again_reads_nothing(shards):
+    data = CountingShards(shards)
+    with open_loader(data, cache_bytes=10**6) as loader:
+        first, other, again = (
+            next(loader.scoring_batches(data.rows(name)))[0] for name in ("flat", "neon", "flat")
+        )
+    assert data.reads == 80
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
