@@ -80,6 +80,14 @@ def dali() -> str:
     return f"decodes on {image.device.type}"
 
 
+def deepspeed() -> str:
+    from unstyle.core.devices import choose_device
+    from unstyle.core.engine.zero import start_deepspeed
+
+    start_deepspeed(choose_device("auto"))
+    return "starts"
+
+
 def collectives(ranks: "Ranks") -> str:
     """A step of ZeRO-2 whose answer is known, and the rate of an all-reduce."""
     import torch

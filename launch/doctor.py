@@ -43,7 +43,7 @@ def doctor(
     """Try the versions, the device, DALI, collectives and storage, on real workers.
 
     Args:
-        address: A Ray cluster, as for `train`; by default, this machine or a launcher's ranks.
+        address: A Ray cluster, as `auto` or HOST:PORT; by default, this machine or a launcher's.
         workers: How many; by default, one here, or one on each node of a cluster.
         data: Shards that every node must read.
         out: A folder in which every node must write.
@@ -86,7 +86,7 @@ def _examine(
         "versions": (checks.packages, _REINSTALL),
         "device": (checks.device, "install a torch that suits the driver"),
         "DALI": (checks.dali, "install the build for your CUDA, or set decoder=torchvision"),
-        "collectives": (partial(checks.collectives, ranks), "check DeepSpeed and the network"),
+        "DeepSpeed": (checks.deepspeed, _REINSTALL),
     }
     if data:
         wanted["data"] = partial(checks.data, data), "check the path"
@@ -94,7 +94,11 @@ def _examine(
         wanted["storage"] = partial(checks.storage, out), "choose a folder that can be written"
     own = [Finding(seat.address, name, *checks.attempt(*how)) for name, how in wanted.items()]
     everyones = ranks.gather(own)
-    if out and ranks.count > 1 and all(theirs[-1].is_well for theirs in everyones):
+    ill = {finding.check for theirs in everyones for finding in theirs if not finding.is_well}
+    if not ill & {"device", "DeepSpeed"}:  # or the others would wait for the rank that failed
+        outcome = checks.attempt(partial(checks.collectives, ranks), "check the network")
+        everyones.append(ranks.gather(Finding(seat.address, "collectives", *outcome)))
+    if out and ranks.count > 1 and "storage" not in ill:
         everyones.append(_sharing(out, seat, ranks))
     if own[0].is_well and len({theirs[0].detail for theirs in everyones[: ranks.count]}) > 1:
         everyones.append([Finding("all", "versions", False, "they differ; install the same ones")])

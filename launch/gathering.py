@@ -1,6 +1,7 @@
 """Reading a folder of runs as a table: a sweep's by its index, any other by its runs' settings."""
 
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from unstyle.launch.run_config import identity, read_config
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.sweeps.index import INDEX, Candidate, Cell, Index, column_title, read_index
 
-_DEEPEST = 8
+log = logging.getLogger(__name__)
+
+_DEEPEST = 5
 # Runs that differ in only these share a row.
 _WITHIN_A_ROW = (
     "--target",
@@ -47,7 +50,7 @@ def index_of(folder: Place) -> Index:
             row, column, config["protocol"], [Candidate({}, {})], method != GENERATOR_METHOD
         )
         cells.setdefault((row, column), cell).candidates[0].runs[seed] = name
-    seeds = sorted({config["settings"]["seed"] for config in configs.values()})
+    seeds = sorted({s for own in cells.values() if own.classifies for s in own.candidates[0].runs})
     return Index(seeds, seeds, "source-validation", list(cells.values()), is_complete=True)
 
 
@@ -58,6 +61,8 @@ def run_in(folder: Place, name: str) -> RunFolder:
 def _run_names(folder: Place, depth: int) -> Iterator[str]:
     if RunFolder(folder).config.exists():
         yield os.curdir
+    elif (folder / INDEX).exists():
+        log.info("Leaving out the sweep %s, which has a report of its own", folder)
     elif depth:
         for child in listing(folder, "[!.]*"):
             if not child.is_file():

@@ -6,9 +6,15 @@ _SOURCE = {"type": "prometheus", "uid": "unstyle"}
 _RATE = "[$__rate_interval]"
 _RUN = 'run=~"$run"'
 # Finished trials have no current series, and still belong in a comparison.
-_INFO = "max by (run, method, target, lambdas) (last_over_time(unstyle_run_info[$__range]))"
-_WITH_LAMBDAS = f"* on (run) group_left (method, target, lambdas) topk by (run) (1, {_INFO})"
-_BY_LAMBDAS = "{{method}} {{target}} {{lambdas}}"
+_INFO = "max by (run, lambdas) (last_over_time(unstyle_run_info[$__range]))"
+_WITH_LAMBDAS = f"* on (run) group_left (lambdas) topk by (run) (1, {_INFO})"
+_BY_LAMBDAS = "{{lambdas}} ({{run}})"
+_VALIDATED = "last_over_time(unstyle_validation_accuracy_percent[$__range])"
+# A resumed run has had several processes, and only the last that validated counts.
+_NEWEST = (
+    "topk by (run) (1, last_over_time(unstyle_last_step_timestamp_seconds[$__range])"
+    f" and on (run, instance) {_VALIDATED})"
+)
 
 
 class Panel(NamedTuple):
@@ -75,9 +81,9 @@ SECTIONS = {
     ],
     "λ comparison": [
         Panel(
-            "Latest source validation, mean over seeds",
-            "sort_desc(avg by (method, target, lambdas) (avg by (run) "
-            f"(last_over_time(unstyle_validation_accuracy_percent[$__range])) {_WITH_LAMBDAS}))",
+            "Latest source validation",
+            f"sort_desc(avg by (run) ({_VALIDATED} and on (run, instance) {_NEWEST})"
+            f" {_WITH_LAMBDAS})",
             _BY_LAMBDAS,
             "percent",
             "bargauge",

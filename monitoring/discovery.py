@@ -16,7 +16,7 @@ TARGETS = "targets"
 SECONDS_BETWEEN_LOOKS = 5.0
 _SECONDS_IN_A_STORE = 45.0  # which charges for every look
 _ABANDONED_AFTER = 120.0
-_RENEWED = "__renewed"  # Prometheus drops labels that begin so
+_RENEWED = "__meta_renewed"  # any other label would make each renewal a new target
 
 
 @contextmanager

@@ -23,7 +23,7 @@ class ZeroUpdater(Updater):
     def __init__(self, group: Group, names: Mapping[nn.Parameter, str], stage: int) -> None:
         super().__init__(group, names)
         self.sharded = stage > 0
-        self.deepspeed = _start_deepspeed(self.parameters[0].device)
+        self.deepspeed = start_deepspeed(self.parameters[0].device)
         bucket = min(sum(parameter.numel() for parameter in self.parameters), _LARGEST_BUCKET)
         self.engine, *_ = self.deepspeed.initialize(
             model=nn.ParameterList(self.parameters),
@@ -61,7 +61,7 @@ class ZeroUpdater(Updater):
             super()._set_moment(parameter, key, value)
 
 
-def _start_deepspeed(device: torch.device) -> Any:
+def start_deepspeed(device: torch.device) -> Any:
     """Import DeepSpeed, which reads its device from the environment at that moment."""
     os.environ["DS_ACCELERATOR"] = device.type
     os.environ["LOCAL_RANK"] = str(device.index or 0)

@@ -37,7 +37,7 @@ class MLDG(ERM):
             loss = self._loss(source, slice(first, None, parts), weights)
             slopes = torch.autograd.grad(loss, list(weights.values()))
             ahead = {
-                name: weight - self.task.optimizer.lr * slope / (slope.abs() + _ADAMS_EPSILON)
+                name: weight - self._first_step(slope)
                 for (name, weight), slope in zip(weights.items(), slopes, strict=True)
             }
             # The same value and gradient as the loss, without a second pass through the network.
@@ -50,6 +50,12 @@ class MLDG(ERM):
             "meta_test": Term(self.settings.lambda_meta * torch.stack(after).mean()),
         }
         yield Phase(list(self.groups()), terms)
+
+    def _first_step(self, slope: Tensor) -> Tensor:
+        """Of a fresh optimizer of the run's kind, whose rate suits no other."""
+        options = self.task.optimizer
+        is_adam = options.name == "adam"
+        return options.lr * (slope / (slope.abs() + _ADAMS_EPSILON) if is_adam else slope)
 
     def _loss(self, source: Batch, part: slice, weights: Mapping[str, Tensor]) -> Tensor:
         """The domains take turns in a batch, so a strided part is of one domain."""

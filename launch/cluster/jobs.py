@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,7 @@ def submit(
         arguments["file"] = read_yaml(Path(arguments["file"]))
     if file := arguments.pop("config", None):
         arguments["settings"] = read_settings(Path(file)) | flatten(arguments.get("settings") or {})
+    python = "python" if "://" in address else shlex.quote(sys.executable)  # here is a node
     request = json.dumps([command, arguments, Path.cwd()], default=str)
     for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer them to `address`
         if address != "auto" and os.environ.get(name, address) != address:
@@ -40,7 +42,7 @@ def submit(
     try:
         client = JobSubmissionClient(address)
         job = client.submit_job(
-            entrypoint="exec python -P -m unstyle.launch.cluster.jobs",
+            entrypoint=f"exec {python} -P -m unstyle.launch.cluster.jobs",
             # In hexadecimal, since Ray expands whatever looks like a variable.
             runtime_env={
                 "env_vars": {
@@ -57,7 +59,13 @@ def submit(
             "give the dashboard's http://HOST:PORT, with RAY_AUTH_MODE=token and its token"
         ) from error
     if wait:
-        _follow(client, job)
+        try:
+            _follow(client, job)
+        except (RuntimeError, OSError) as error:
+            raise TrainingError(
+                f"lost sight of the job, which goes on ({first_line(error)}); "
+                f"follow it with: ray job logs --follow --address {address} {job}"
+            ) from error
     return job
 
 

@@ -122,6 +122,9 @@ class Planner:
         candidate = Candidate(point, runs, without)
         for seed in self._seeds:
             self._run(search, candidate, seed)
+        if self._sweep.selection == "leave-one-source-out" and search.budget > 1:
+            for source in search.sources:
+                self._run_without(search, candidate, source)
         search.cell.candidates.append(candidate)
 
     def _draw(self, search: _Search) -> None:

@@ -122,17 +122,19 @@ def test_mixup_blends_images_and_labels_of_two_domains_alike():
     assert loss.item() == pytest.approx(expected.item())
 
 
-def test_mldg_adds_the_gradient_of_a_copy_that_adam_has_stepped():
-    method, source = build("mldg", lambda_meta=2, meta_test_domains=1), batch(1)
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.SGD])
+def test_mldg_adds_the_gradient_of_a_stepped_copy(kind):
+    optimizer, source = {"name": kind.__name__.lower()}, batch(1)
+    method = build("mldg", optimizer=optimizer, lambda_meta=2, meta_test_domains=1)
     torch.manual_seed(5)
     *trained, tested = torch.randperm(3).tolist()
     expected = 0
     for domain in trained:
         twin = copy.deepcopy(method)
-        adam = torch.optim.Adam(twin.parameters(), cases.SGD["lr"])
+        inner = kind(twin.parameters(), cases.SGD["lr"])
         x, y = by_domain(twin, source)[domain]
         F.cross_entropy(twin.network.head.fc(x), y).backward()
-        adam.step()
+        inner.step()
         x, y = by_domain(twin, source)[tested]
         (2 * F.cross_entropy(twin.network.head.fc(x), y)).backward()
         expected += twin.network.stages[0][0].weight.grad / 2

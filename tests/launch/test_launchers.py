@@ -81,6 +81,6 @@ def test_a_rank_that_lives_but_never_arrives_is_named():
 def test_doctor_names_what_to_fix_and_nothing_else(tmp_path):
     process = run(command("doctor", "--data", tmp_path, "--out", tmp_path))
     assert process.returncode == 1
-    assert process.stdout.count(" ok ") == 5
+    assert process.stdout.count(" ok ") == 6
     assert re.search(r"data +FIX +cannot read .* `unstyle pack`", process.stdout)
     assert not list(tmp_path.iterdir())

@@ -85,7 +85,7 @@ def test_a_run_is_found_by_a_later_watcher_and_a_killed_one_is_forgotten(tmp_pat
     monkeypatch.setattr("unstyle.monitoring.discovery.SECONDS_BETWEEN_LOOKS", 0.05)
     with announced(tmp_path / "deep/run", "living-0", "127.0.0.1:9"):
         targets = monitor(tmp_path) / "targets"
-        (targets / "dead-0.json").write_text(json.dumps([{"labels": {"__renewed": "0"}}]))
+        (targets / "dead-0.json").write_text(json.dumps([{"labels": {"__meta_renewed": "0"}}]))
         wait_until(
             lambda: [path.stem for path in targets.glob("*.json")] == ["living-0"], seconds=9
         )
