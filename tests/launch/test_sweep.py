@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+from contextlib import suppress
+from functools import partial
 
 import psutil
 
@@ -20,7 +22,7 @@ from tests.support import (
     wait_until,
 )
 
-SETTINGS = TINY | {"steps": 16, "timeout": 15}
+SETTINGS = TINY | {"steps": 24, "timeout": 15}
 SWEEP = """
 data: {shards}
 methods: [sagnet, {{method: erm, settings: {{optimizer.lr: 1e38}}}}]
@@ -31,9 +33,16 @@ search: {{method.lambda_adv: [0.01, 0.1]}}
 """
 
 
-def trial_processes(process):
-    family = psutil.Process(process.pid).children(recursive=True)
-    return family, [own for own in family if "ray::Trial" in " ".join(own.cmdline())]
+def family_of(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def writer_of(out, process):
+    for own in family_of(process):
+        with suppress(psutil.NoSuchProcess):
+            if any(file.path == str(out / ".writer.lock") for file in own.open_files()):
+                return own
+    return None
 
 
 def test_a_sweep_outlasts_ctrl_c_lost_trials_and_a_failure(shards, tmp_path):
@@ -45,22 +54,25 @@ def test_a_sweep_outlasts_ctrl_c_lost_trials_and_a_failure(shards, tmp_path):
 
     with start(words) as process:
         wait_until(lambda: journal(first), process)
-        family, _ = trial_processes(process)
+        family = family_of(process)
         os.killpg(process.pid, signal.SIGINT)
         assert "stopped; repeat the command" in process.communicate()[1]
     assert process.returncode == 130
     wait_until(lambda: all(map(has_ended, family)), seconds=60)
     assert "missing" in succeed(command("report", out)).stdout
 
-    steps = len(journal(first))
     with start(words) as process:
-        wait_until(lambda: len(journal(first)) > steps, process)
-        family, trials = trial_processes(process)
-        for trial, number in zip(trials, [signal.SIGSTOP, signal.SIGKILL], strict=False):
-            trial.send_signal(number)
+        family = []
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            wait_until(lambda: writer_of(first, process), process)
+            victim = writer_of(first, process)
+            family += family_of(process)
+            victim.send_signal(number)
+            wait_until(partial(has_ended, victim), process)
         errors = process.communicate()[1]
     assert process.returncode == 1
     assert "has not answered for 15 s" in errors
+    assert errors.count("its process died; trying again") >= 2
     assert "1 of the runs failed" in errors.splitlines()[-1]
     wait_until(lambda: all(map(has_ended, family)), seconds=60)
     assert len(list(out.rglob("result.json"))) == 2

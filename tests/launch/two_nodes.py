@@ -106,7 +106,7 @@ class TwoNodes:
         wait_until(is_empty)
 
     def assert_idle(self):
-        titles = ("RayTrainWorker", "TrainController", "Mailbox", "ray::Trial", "-m unstyle")
+        titles = ("RayTrainWorker", "TrainController", "Mailbox", "Trainable", "-m unstyle")
         wait_until(
             lambda: not any(self.processes(n, title) for n in self.names for title in titles),
             seconds=60,
