@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from unstyle.core.errors import InputError, first_line
+from unstyle.shards.sources.folders import Folder
 from unstyle.shards.sources.layout import Tree
 from unstyle.shards.sources.names import is_clutter, is_image, path_parts
 from unstyle.shards.sources.spool import Expansion, Spool
@@ -46,14 +47,19 @@ class BoundedMember(tarfile.TarInfo):
         return super()._proc_member(tar)  # type: ignore[misc]
 
 
-def read_archive(path: Path, tree: Tree, spool: Spool) -> None:
+def read_archive(path: Path, named: Folder, tree: Tree, spool: Spool) -> None:
     with unpacking(path):
         for name, stream in archive_files(path):
             if is_image(name):
                 *folder, file = path_parts(name)
-                tree.add(tuple(folder), file, spool.path, spool.add(stream))
+                tree.add(tuple(folder), file, spool.path, spool.add(stream), named)
             elif name.lower().endswith(ARCHIVE_SUFFIXES):
                 log.warning("Skipped %s in %s: unpack it to include its images", name, path)
+
+
+def without_ending(path: Path) -> Path:
+    ending = next(filter(path.name.lower().endswith, ARCHIVE_SUFFIXES), path.suffix)
+    return path.with_name(path.name[: -len(ending)])
 
 
 def archive_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:

@@ -10,53 +10,75 @@ from unstyle.core.errors import InputError
 from unstyle.shards.format import Reject
 from unstyle.shards.sources.catalog import UNDIVIDED, Catalog, Entry
 from unstyle.shards.sources.folders import Folder
-from unstyle.shards.sources.names import SPLIT_WORDS, canonical
-
-# What may stand between a domain and its classes: a split, Office-31's `images`, or the `full`
-# folder of VLCS, which repeats the splits beside it.
-_MIDDLE_FOLDERS: dict[str, int] = {**SPLIT_WORDS, "images": UNDIVIDED, "full": 0}
+from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical
+from unstyle.shards.sources.nesting import missing_folders, undoubled
 
 _Meaning = tuple[str, str, int]  # domain, class and splits
 
 
 class Tree:
-    """The images of a folder or an archive. What a folder means is known once all are seen."""
+    """The images of a folder or of archives. What a folder means is known once all are seen."""
 
     def __init__(self, root: Path, scratch: BinaryIO) -> None:
         self._root = root
         self._scratch = scratch
-        self._counts: Counter[Folder] = Counter()
+        self._counts: dict[Folder, Counter[Folder]] = defaultdict(Counter)  # by archive
+        self._as_found: dict[Folder, Folder] = {}  # for messages
 
     def add(
-        self, folder: Folder, name: str, path: str, span: tuple[int, int] | None = None
+        self,
+        folder: Folder,
+        name: str,
+        path: str,
+        span: tuple[int, int] | None = None,
+        archive: Folder = (),
     ) -> None:
-        self._counts[folder] += 1
-        record = marshal.dumps((folder, name, path, span))
+        """`archive` is the path, without its ending, of one that may be named for a domain."""
+        self._counts[archive][folder] += 1
+        record = marshal.dumps((archive, folder, name, path, span))
         self._scratch.write(len(record).to_bytes(4) + record)
 
     @property
     def has_classes(self) -> bool:
-        return any(len(folder) >= 2 for folder in self._counts)
+        return any(len(folder) >= 2 for folder in self._unpacked().values())
 
     def describe(self, catalog: Catalog) -> None:
         """Enter each image under its path below the wrapping folders, by which lists name it."""
-        wrapping = _wrapping(self._counts)
-        meanings = dict(self._meanings(wrapping))
+        unpacked = self._unpacked()
+        clean = undoubled(unpacked.values())
+        self._as_found = {tidy: found for found, tidy in clean.items()}
+        counts: Counter[Folder] = Counter()
+        for (archive, folder), whole in unpacked.items():
+            counts[clean[whole]] += self._counts[archive][folder]
+        wrapping = _wrapping(counts)
+        meanings = dict(self._meanings(wrapping, counts))
         self._scratch.seek(0)
         while size := int.from_bytes(self._scratch.read(4)):
-            folder, name, path, span = marshal.loads(self._scratch.read(size))
-            origin = canonical("/".join((*folder, name)))
+            archive, folder, name, path, span = marshal.loads(self._scratch.read(size))
+            origin = canonical("/".join((*unpacked[archive, folder], name)))
+            folder = clean[unpacked[archive, folder]]
             if folder not in meanings:
                 catalog.rejected.append(Reject(origin, "not inside a DOMAIN/CLASS folder"))
                 continue
             domain, class_name, splits = meanings[folder]
-            key = origin.split("/", len(wrapping))[-1]
+            key = canonical("/".join((*folder[len(wrapping) :], name)))
             if span and catalog.find(key):
                 raise InputError(f"{self._root} holds {origin} twice; unpack it and keep one")
             catalog.add(Entry(domain, class_name, canonical(name), splits, origin, path, span), key)
 
-    def _meanings(self, wrapping: Folder) -> Iterator[tuple[Folder, _Meaning]]:
-        inner = _inside(wrapping, self._counts)
+    def _unpacked(self) -> dict[tuple[Folder, Folder], Folder]:
+        """Where each folder of each archive belongs."""
+        missing = missing_folders({path: own for path, own in self._counts.items() if path})
+        return {
+            (archive, folder): (*missing.get(archive, ()), *folder)
+            for archive, folders in self._counts.items()
+            for folder in folders
+        }
+
+    def _meanings(
+        self, wrapping: Folder, counts: Mapping[Folder, int]
+    ) -> Iterator[tuple[Folder, _Meaning]]:
+        inner = _inside(wrapping, counts)
         domain_level = 1 if _splits_lead(inner) else 0
         domains: dict[str, dict[Folder, Folder]] = defaultdict(dict)
         for folder in inner:
@@ -76,19 +98,19 @@ class Tree:
         tops = {names[0].lower() for names in folders.values() if names}
         depth = max(map(len, folders.values()))
         if depth > 1 or (depth and is_middle_usual):
-            has_middle = tops <= _MIDDLE_FOLDERS.keys()
+            has_middle = tops <= MIDDLE_FOLDERS.keys()
         else:  # a lone `train` with images in it is a class, as in DomainNet
             has_middle = len(tops) > 1 and tops <= SPLIT_WORDS.keys()
         for folder, names in folders.items():
             if len(names) > 1 + has_middle:
                 raise InputError(
-                    f"the images in {self._root.joinpath(*folder)} lie deeper than "
+                    f"the images in {self._root.joinpath(*self._as_found[folder])} lie deeper than "
                     "DOMAIN/CLASS/FILE; give the folder that holds the domains, with images "
                     "directly inside each class folder, or a CSV file that describes them"
                 )
             if len(names) == depth:
                 is_divided = has_middle and tops != {"full"}
-                splits = _MIDDLE_FOLDERS[names[0].lower()] if is_divided else UNDIVIDED
+                splits = MIDDLE_FOLDERS[names[0].lower()] if is_divided else UNDIVIDED
                 yield folder, "".join(names[has_middle:]), splits
 
 
@@ -100,7 +122,7 @@ def _wrapping(counts: Mapping[Folder, int]) -> Folder:
         return ()
     inner = _inside(tuple(tops), counts)
     seconds = {folder[0].lower() for folder in inner if folder}
-    if seconds <= _MIDDLE_FOLDERS.keys() and max(map(len, inner)) == 2:
+    if seconds <= MIDDLE_FOLDERS.keys() and max(map(len, inner)) == 2:
         return ()  # a lone domain with split folders
     return (*tops, *_wrapping(inner))
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from unstyle.shards.format import Split
+from unstyle.shards.sources.catalog import UNDIVIDED
 
 SPLIT_WORDS = {
     "train": Split.TRAIN,
@@ -13,6 +14,10 @@ SPLIT_WORDS = {
     "validation": Split.VALIDATION,
     "test": Split.TEST,
 }
+
+# What may stand between a domain and its classes: a split, Office-31's `images`, or the `full`
+# folder of VLCS, which repeats the splits beside it.
+MIDDLE_FOLDERS: dict[str, int] = {**SPLIT_WORDS, "images": UNDIVIDED, "full": 0}
 
 # Formats that cannot be read are here too, so that their files are reported and not overlooked.
 _IMAGE_SUFFIXES = tuple(

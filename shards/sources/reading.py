@@ -1,6 +1,7 @@
 """Choosing how to read a source."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Mapping
 from itertools import chain
@@ -8,16 +9,16 @@ from pathlib import Path
 
 from unstyle.core.errors import InputError
 from unstyle.shards.format import INDEX
-from unstyle.shards.sources.archives import ARCHIVE_SUFFIXES, read_archive
+from unstyle.shards.sources.archives import ARCHIVE_SUFFIXES, read_archive, without_ending
 from unstyle.shards.sources.catalog import Catalog
-from unstyle.shards.sources.folders import walk
+from unstyle.shards.sources.folders import Folder, walk
 from unstyle.shards.sources.layout import Tree
 from unstyle.shards.sources.lists import apply_lists
-from unstyle.shards.sources.names import is_image
+from unstyle.shards.sources.names import is_image, path_parts
 from unstyle.shards.sources.records import Records, implied_by_paths
 from unstyle.shards.sources.spool import Spool
 from unstyle.shards.sources.spreadsheets import read_csv
-from unstyle.shards.sources.webdatasets import read_webdataset
+from unstyle.shards.sources.webdatasets import are_samples, first_names, read_webdataset
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +45,7 @@ def read_source(
         if kind in ("images", "archives"):
             if columns or classes:
                 raise InputError(f"{source} has no columns; leave out --column and --classes")
-            for path in files:
-                read_archive(path, tree, spool)
+            _read_archives(files, tree, spool)
             if tree.has_classes:
                 tree.describe(catalog)
                 if lists is not None:
@@ -84,10 +84,34 @@ def _survey(source: Path, tree: Tree) -> tuple[str, list[Path]]:
             if not (path.parent / path.name.partition(".")[0]).is_dir():  # where it unpacks to
                 log.warning("Skipped %s: unpack it to include its images", path)
         return "images", []
+    if "WebDataset" in found and _hold_only_folders(found["WebDataset"], found.get("archives")):
+        found["archives"] = sorted(found.pop("WebDataset") + found.get("archives", []))
     if len(found) > 1:
         examples = " and ".join(str(paths[0]) for paths in found.values())
         raise InputError(f"{source} holds both {examples}; give a folder with one kind")
     return found.popitem()
+
+
+def _hold_only_folders(tars: list[Path], other_archives: list[Path] | None) -> bool:
+    """Whether they are plain archives, and not WebDataset tars."""
+    has_folders = bool(other_archives)
+    for names in map(first_names, tars):
+        if are_samples(names):
+            return False
+        has_folders |= any(is_image(name) and len(path_parts(name)) > 1 for name in names)
+    return has_folders
+
+
+def _read_archives(paths: list[Path], tree: Tree, spool: Spool) -> None:
+    root = os.path.commonpath([path.parent for path in paths]) if len(paths) > 1 else None
+    for path in paths:
+        named: Folder = ()
+        # A compressed WebDataset tar is named for no domain, and its keys hold no class.
+        if root is not None and (
+            path.suffix.lower() == ".zip" or not are_samples(first_names(path))
+        ):
+            named = without_ending(path).relative_to(root).parts
+        read_archive(path, named, tree, spool)
 
 
 def _kind(name: str, kinds: Mapping[str, tuple[str, ...]]) -> str | None:

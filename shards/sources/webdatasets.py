@@ -3,8 +3,8 @@
 import json
 import re
 import tarfile
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 
 from unstyle.core.errors import InputError
@@ -15,6 +15,18 @@ from unstyle.shards.sources.names import is_image, path_parts
 from unstyle.shards.sources.records import Records
 
 _LARGEST_FIELD = 2**24
+_MEMBERS_GLANCED_AT = 200
+
+
+def first_names(path: Path) -> list[str]:
+    with unpacking(path), tarfile.open(path, tarinfo=BoundedMember) as tar:
+        return [member.name for member in islice(tar_members(path, tar), _MEMBERS_GLANCED_AT)]
+
+
+def are_samples(names: Sequence[str]) -> bool:
+    """Whether some image has a file about it, as KEY.jpg has KEY.cls."""
+    keys = {_key(name) for name in names if is_image(name)}
+    return any(_key(name) in keys for name in names if not is_image(name))
 
 
 def read_webdataset(

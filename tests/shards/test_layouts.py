@@ -54,6 +54,8 @@ def write_archive(path, files):
     [
         renamed("PACS/kfold/{domain}/{rest}"),
         renamed("{domain}/images/{rest}"),
+        renamed("{domain}/{domain}/{rest}"),
+        renamed("set/set/{domain}/{domain}/images/images/{rest}"),
         {unicodedata.normalize("NFD", name): content for name, content in FILES.items()},
     ],
 )
@@ -207,3 +209,64 @@ def test_a_subfolder_does_not_turn_classes_into_domains(tmp_path):
     names = ["train/cat/1.png", "train/dog/2.png", "test/cat/3.png", "test/cat/old/4.png"]
     with pytest.raises(InputError, match="test/cat/old lie deeper"):
         pack(write_files(tmp_path / "in", dict.fromkeys(names)), tmp_path / "out")
+
+
+def test_doubled_folders_keep_their_lists_and_unlabelled_domains(tmp_path):
+    def packed(name, files):
+        source = write_files(tmp_path / name, files | {"all_test.txt": "\n".join(listed).encode()})
+        return pack(source, tmp_path / f"{name}-out", lists=source)
+
+    listed = [*NAMES, "wild/5.png"]
+    doubled = renamed("{domain}/{domain}/{rest}") | {"wild/wild/5.png": FILES[NAMES[0]]}
+    assert packed("doubled", doubled) == packed("clean", FILES | {"wild/5.png": FILES[NAMES[0]]})
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["art/cat/1.png", "dog/dog/2.png"],
+        ["art/art/cat/1.png", "art/art/dog/2.png", "dog/dog/3.png"],
+    ],
+)
+def test_a_class_named_like_its_domain_is_no_double(names, tmp_path):
+    summary = pack(write_files(tmp_path / "in", dict.fromkeys(names)), tmp_path / "out")
+    assert summary["class_counts"]["dog"] == {"cat": 0, "dog": 1}
+
+
+@pytest.mark.parametrize(
+    ("art", "world"),
+    [
+        (("art.tar", "art/"), ("Real World.tar", "./Real World/")),
+        (("art.tar", "art/"), ("Real World.zip", "Real World/")),
+        (("art.tar", ""), ("Real World.tar.gz", "")),
+        (("art.zip", "images/"), ("Real World.zip", "images/")),
+        (("all/v1.zip", "art/"), ("all/Real World.zip", "")),
+        (("art/images.zip", "images/"), ("Real World/images.zip", "")),
+    ],
+)
+def test_an_archive_holds_its_domain_or_is_named_for_it(art, world, tmp_path):
+    files = FILES | {"art/dog/5.png": FILES[NAMES[0]]}
+    clean = write_files(tmp_path / "clean", files)
+    for domain, (name, top) in {"art/": art, "Real World/": world}.items():
+        own = {key.replace(domain, top): files[key] for key in files if key.startswith(domain)}
+        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        write_archive(path, CLUTTER | own)
+    assert pack(tmp_path / "in", tmp_path / "a") == pack(clean, tmp_path / "b")
+
+
+@pytest.mark.parametrize(("name", "member"), [("wild.zip", "5.png"), ("more.zip", "wild/5.png")])
+def test_an_archive_of_an_unlabelled_domain(name, member, tmp_path):
+    write_archive(tmp_path / "set.zip", FILES)
+    write_archive(tmp_path / name, {member: FILES[NAMES[0]]})
+    assert pack(tmp_path, tmp_path / "out")["unlabelled"] == ["wild"]
+
+
+@pytest.mark.parametrize(
+    ("name", "members"), [("{}-0.tar.gz", ["a/1.png", "a/1.cls"]), ("{}/0.tar", ["1.png"])]
+)
+def test_no_class_is_made_of_a_shards_name_or_keys(name, members, tmp_path):
+    for domain in ("art", "photo"):
+        (path := tmp_path / name.format(domain)).parent.mkdir(exist_ok=True)
+        write_archive(path, dict.fromkeys(members, FILES[NAMES[0]]))
+    with pytest.raises(InputError, match="no image"):
+        pack(tmp_path, tmp_path / "out")

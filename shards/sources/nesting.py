@@ -1,0 +1,54 @@
+"""The folder that an archive leaves out, and the one that unpacking it repeats."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from unstyle.shards.sources.folders import Folder
+from unstyle.shards.sources.names import MIDDLE_FOLDERS
+
+
+def missing_folders(archives: Mapping[Folder, Collection[Folder]]) -> dict[Folder, Folder]:
+    """What goes before the folders of archives such as `art.zip` that start at their classes.
+
+    `archives` gives the folders of images in each, by its path without the ending.
+    """
+    if len(archives) < 2 or not any(map(any, archives.values())):
+        return {}
+    whole = {path for path, folders in archives.items() if any(map(_has_domain, folders))}
+    classes = {name for path in whole for name in _last_names(archives[path])}
+    missing = {}
+    for path in archives.keys() - whole:
+        names = _last_names(archives[path])
+        if names and classes and not names & classes:
+            continue  # unlabelled domains
+        holds_itself = {folder[0] for folder in archives[path] if folder} == {path[-1]}
+        missing[path] = path[:-1] if holds_itself else path
+    return missing
+
+
+def undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
+    """Each without the second folder of `art/art/dog`, where the first holds no other."""
+    children: dict[Folder, set[str]] = defaultdict(set)
+    for folder in folders:
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+    doubles = {(*own, own[-1]) for own, names in children.items() if own and names == {own[-1]}}
+    # `wild/wild/1.png` may be a class, unless the domains beside it are doubled too.
+    certain = doubles & children.keys()
+    levels = {double[:-2] for double in certain}
+    classes = _last_names([folder for folder in folders if folder not in doubles])
+    doubles = certain | {
+        own for own in doubles if own[:-2] in levels and own[-1].casefold() not in classes
+    }
+    return {
+        folder: tuple(name for end, name in enumerate(folder, 1) if folder[:end] not in doubles)
+        for folder in folders
+    }
+
+
+def _has_domain(folder: Folder) -> bool:
+    return len(folder) > 2 or (len(folder) == 2 and folder[0].lower() not in MIDDLE_FOLDERS)
+
+
+def _last_names(folders: Collection[Folder]) -> set[str]:
+    return {folder[-1].casefold() for folder in folders if folder}
