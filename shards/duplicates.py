@@ -36,7 +36,7 @@ def record_duplicates(data: ShardSet) -> None:
 
 
 def duplicates(data: ShardSet) -> Duplicates:
-    with suppress(OSError, ValueError, KeyError):  # older releases wrote no record
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):  # absent or damaged
         record = json.loads((data.folder / DUPLICATES).read_bytes())
         if record["fingerprint"] == data.manifest.fingerprint:
             return record["duplicates"]

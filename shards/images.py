@@ -23,6 +23,7 @@ _PNG_BIT_DEPTH_OFFSET = 24
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _JPEG_SCAN = b"\xff\xda"
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels or {MAX_SIDE} pixels a side"
+_NO_MEMORY = "too large for the memory at hand"
 
 # The limits above take its place.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -79,6 +80,8 @@ def standardize_bytes(data: bytes) -> Encoded:
         raise UnusableImageError("not an image in a supported format") from None
     except Image.DecompressionBombError:
         raise UnusableImageError(_TOO_LARGE) from None
+    except MemoryError:
+        raise UnusableImageError(_NO_MEMORY) from None
     except Exception as error:  # Pillow's readers raise many types on damaged data
         raise UnusableImageError(f"damaged: {first_line(error)}") from error
     return encode(plain, extension)
@@ -107,6 +110,8 @@ def read_image(path: str | Path, span: tuple[int, int] | None = None) -> bytes:
             return os.pread(descriptor, size, offset)
         finally:
             os.close(descriptor)
+    except MemoryError:
+        raise UnusableImageError(_NO_MEMORY) from None
     except OSError as error:
         raise UnusableImageError(f"cannot be read: {error.strerror}") from error
 

@@ -72,6 +72,8 @@ def pack(
             manifest.write(staging / MANIFEST)
     except sqlite3.OperationalError as error:
         raise InputError(f"cannot list the images: {error}; give TMPDIR more room") from error
+    except MemoryError:
+        raise InputError(f"memory ran out while packing {source}; allow more") from None
     return inspect(shards)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from unstyle.core.errors import InputError, first_line
-from unstyle.shards.sources.folders import Folder
+from unstyle.shards.sources.folders import Folder, require_shallow
 from unstyle.shards.sources.layout import Tree
 from unstyle.shards.sources.names import is_clutter, is_image, path_parts
 from unstyle.shards.sources.spool import Expansion, Spool
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 MAX_HEADER_BYTES = 2**20
+MAX_DIRECTORY_BYTES = 2**29
 
 _UNPACK = "unpack it and give the folder"
 _EXTENDED = (b"x", b"X", b"g", b"L", b"K")  # the types of pax headers and GNU long names
@@ -100,6 +101,10 @@ def _tar_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _zip_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if _directory_bytes(path) > MAX_DIRECTORY_BYTES:
+        raise InputError(
+            f"the list of files in {path} is over {MAX_DIRECTORY_BYTES >> 20} MiB; {_UNPACK}"
+        )
     try:
         archive = zipfile.ZipFile(path, metadata_encoding="utf-8")  # macOS does not flag its UTF-8
     except UnicodeDecodeError:
@@ -118,12 +123,20 @@ def _zip_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
                 yield member.filename, stream
 
 
+def _directory_bytes(path: Path) -> int:
+    """zipfile holds the whole directory in memory, and has no public way to size it first."""
+    with path.open("rb") as file:
+        end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+    return end[zipfile._ECD_SIZE] if end else 0  # type: ignore[attr-defined]
+
+
 def _is_wanted(archive: Path, name: str, *, is_plain: bool) -> bool:
     parts = path_parts(name)
     if ".." in parts:
         raise InputError(f"{archive}: {name!r} leads outside the archive; make it again without ..")
     if not parts or any(map(is_clutter, parts)):
         return False
+    require_shallow(archive, len(parts) - 1)
     if not is_plain and (is_image(name) or "." not in parts[-1]):
         raise InputError(f"{archive}: {name!r} is a link or a special file; {_UNPACK}")
     return is_plain

@@ -12,11 +12,19 @@ log = logging.getLogger(__name__)
 
 Folder = tuple[str, ...]  # the names that lead to it
 
+MAX_DEPTH = 100
+
+
+def require_shallow(root: Path, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{root} nests folders over {MAX_DEPTH} deep; move its images up")
+
 
 def walk(
     root: Path, _folder: Folder = (), _ancestors: frozenset[Path] = frozenset()
 ) -> Iterator[tuple[Folder, str]]:
     """Each file's folder and name, in order, through links, without system and hidden files."""
+    require_shallow(root, len(_folder))
     path = root.joinpath(*_folder)
     real = path.resolve()
     if real in _ancestors:

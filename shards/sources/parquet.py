@@ -36,6 +36,8 @@ def read_parquet(
             *_, file = f"{path.stem}-{number}", *path_parts(name or "")
             entry = records.entry(place, {**implied, **row}, file)
             catalog.add(entry._replace(path=spool.path, span=spool.add(io.BytesIO(data or b""))))
+    except MemoryError:  # Arrow's is an ArrowException too, but no sign of damage
+        raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         raise InputError(f"cannot read {path}: {first_line(error)}; download it again") from error
 
@@ -48,19 +50,29 @@ def _rows(path: Path, records: Records) -> Iterator[dict[str, Any]]:
         Expansion(path).add(sum(group.total_byte_size for group in groups))
         schema = file.schema_arrow
         columns = records.columns(str(path), schema.names, "image")
-        facts = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        features = facts.get("info", {}).get("features", {})
-        names = {
-            role: feature.get("names")
-            for role, column in columns.items()
-            if role != "image" and isinstance(feature := features.get(column), dict)
-        }
+        names = _class_labels(path, schema, columns)
         for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[*columns.values()]):
             for cells in batch.to_pylist():
                 row = {role: cells[column] for role, column in columns.items()}
                 yield row | {
                     role: _named(path, role, row[role], own) for role, own in names.items() if own
                 }
+
+
+def _class_labels(
+    path: Path, schema: pyarrow.Schema, columns: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """The names that Hugging Face gives to each role's numbers."""
+    try:
+        facts = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = facts.get("info", {}).get("features", {})
+        return {
+            role: list(feature.get("names") or ())
+            for role, column in columns.items()
+            if role != "image" and isinstance(feature := features.get(column), dict)
+        }
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        raise InputError(f"{path}: its Hugging Face metadata is damaged; export it again") from None
 
 
 def _named(path: Path, role: str, value: object, names: Sequence[str]) -> object:

@@ -79,6 +79,6 @@ def _fields(
             continue
         try:
             fields.update(json.load(file).items())
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, RecursionError):
             raise InputError(f"{place}: its {ending} is no JSON object; write it again") from None
     return fields

@@ -59,3 +59,10 @@ def test_inspect_prints_sizes_gaps_and_leaks(leaky):
     assert "art 10x8 30x8 40x8" in lines
     assert "photo has no image of dog" in lines
     assert "Identical across domains: art/cat/a.png, photo/cat/a.png" in lines
+
+
+@pytest.mark.parametrize("text", ["[]", "[" * 100_000], ids=["list", "deep"])
+def test_a_damaged_record_of_duplicates_is_passed_over(text, leaky):
+    summary = inspect(leaky)
+    (leaky / "duplicates.json").write_text(text)
+    assert inspect(leaky) == summary

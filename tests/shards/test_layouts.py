@@ -4,11 +4,13 @@ import io
 import os
 import resource
 import shutil
+import struct
 import tarfile
 import unicodedata
 import zipfile
 
 import pytest
+from PIL import Image
 
 from tests.support import command, encode, last_line, picture, run, write_files
 from unstyle import InputError, pack
@@ -142,18 +144,51 @@ def test_a_download_cut_short_is_refused(name, tmp_path):
         pack(archive, tmp_path / "out")
 
 
-@pytest.mark.parametrize("name", ["bomb.zip", "bomb.tar.gz"])
-def test_an_archive_that_expands_too_far_is_refused_under_caps(name, tmp_path):
+def pack_under_caps(source, *words):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2)
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
-    archive = write_archive(tmp_path / name, {"art/cat/1.png": bytes(320 * 2**20)})
     one_thread = {"OPENBLAS_NUM_THREADS": "1"}  # each takes memory of its own
-    words = command("pack", archive, tmp_path / "out")
-    process = run(words, preexec_fn=cap, env=os.environ | one_thread)
-    assert "expands to over 100 times its size" in last_line(process)
+    words = command("pack", source, source.parent / "out", *words)
+    return run(words, preexec_fn=cap, env=os.environ | one_thread)
+
+
+@pytest.mark.parametrize("name", ["bomb.zip", "bomb.tar.gz"])
+def test_an_archive_that_expands_too_far_is_refused_under_caps(name, tmp_path):
+    archive = write_archive(tmp_path / name, {"art/cat/1.png": bytes(320 * 2**20)})
+    assert "expands to over 100 times its size" in last_line(pack_under_caps(archive))
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [(2**29 + 1, "is over 512 MiB"), (2**29, "memory ran out")]
+)
+def test_a_zips_directory_is_bounded(size, message, tmp_path):
+    with (archive := tmp_path / "set.zip").open("wb") as file:
+        file.seek(size)
+        file.write(struct.pack("<4s4H2LH", b"PK\5\6", 0, 0, 1, 1, size, 0, 0))
+    assert message in last_line(pack_under_caps(archive))
+
+
+def test_a_list_without_line_ends_is_not_read_whole(tmp_path):
+    source = write_files(tmp_path / "in", FILES | {"art_train.txt": b"\n"})
+    os.truncate(source / "art_train.txt", 2**30)
+    assert "line 2: it has over" in last_line(pack_under_caps(source, "--lists", source))
+
+
+def test_an_image_beyond_the_memory_is_not_called_damaged(tmp_path):
+    vast = encode(Image.new("1", (10_000, 10_000)), "PNG")
+    source = write_files(tmp_path / "in", FILES | {"art/train/a.png": b"", "art/train/b.png": vast})
+    os.truncate(source / "art/train/a.png", 2**29)
+    assert pack_under_caps(source).stdout.count("too large for the memory") == 2
+
+
+@pytest.mark.parametrize("name", ["set", "set.zip", "set.tar"])
+def test_folders_nested_without_end_are_refused(name, tmp_path):
+    write = write_files if name == "set" else write_archive
+    with pytest.raises(InputError, match="nests folders over 100 deep"):
+        pack(write(tmp_path / name, {"a/b/" * 51 + "1.png": b"x"}), tmp_path / "out")
 
 
 @pytest.mark.parametrize("source", ["in", "in/set.tar"])

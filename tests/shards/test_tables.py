@@ -274,3 +274,17 @@ def test_a_tars_parquet_description_is_passed_over(clean, tmp_path):
 def test_a_number_that_may_be_part_of_a_domain_merges_none():
     files = [Path("site-100-000000.tar"), Path("site-200-000000.tar")]
     assert [own["domain"] for own in implied_by_paths(Path(), files).values()] == [None, None]
+
+
+@pytest.mark.parametrize("facts", ["[" * 100_000, '{"info": null}'], ids=["deep", "null"])
+def test_damaged_parquet_metadata_is_refused(facts, tmp_path):
+    table = pyarrow.table({"image": IMAGES[:1], "label": [0], "domain": ["art"]})
+    write_table(table.replace_schema_metadata({"huggingface": facts}), tmp_path / "set.parquet")
+    with pytest.raises(InputError, match="metadata is damaged"):
+        pack(tmp_path / "set.parquet", tmp_path / "out")
+
+
+def test_json_nested_without_end_is_refused(tmp_path):
+    source = write_tar(tmp_path / "in/all.tar", [samples()[1] | {"json": b"[" * 100_000}])
+    with pytest.raises(InputError, match="sample 2: its json is no JSON object"):
+        pack(source, tmp_path / "out")
