@@ -35,8 +35,9 @@ def is_clutter(name: str) -> bool:
 
 
 def canonical(name: str) -> str:
-    """macOS and Linux spell accents differently in file names."""
-    return unicodedata.normalize("NFC", name)
+    """Accents, which macOS spells its own way and an ASCII locale leaves as escaped bytes."""
+    text = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
+    return unicodedata.normalize("NFC", text)
 
 
 def path_parts(path: str) -> list[str]:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from unstyle.core.errors import InputError
 from unstyle.shards.sources.agreement import LabelCheck, joined_splits
@@ -24,7 +25,7 @@ def read_csv(path: Path, records: Records, catalog: Catalog) -> None:
     numbered: dict[bool, str] = {}  # a row whose folder renames its label, and one without
     for place, row in _rows(path, records):
         written = row["image"].strip().replace("\\", "/")
-        spellings = written, canonical(written), unicodedata.normalize("NFD", written)
+        spellings = (written, *(_on_disk(form, written) for form in ("NFC", "NFD")))
         paths = (os.path.normpath(path.parent / spelling) for spelling in spellings)
         if not (image := next(filter(os.path.isfile, paths), None)):
             raise InputError(
@@ -53,6 +54,11 @@ def read_csv(path: Path, records: Records, catalog: Catalog) -> None:
                 f"{entry.origin}: the label {entry.class_name!r} contradicts the folder; "
                 "correct the row or move the image"
             )
+
+
+def _on_disk(form: Literal["NFC", "NFD"], path: str) -> str:
+    """Files are named in UTF-8, whatever the locale."""
+    return os.fsdecode(unicodedata.normalize(form, path).encode())
 
 
 def _ends_in_class(folders: list[str], entry: Entry) -> bool:

@@ -1,6 +1,7 @@
 """CSV, Parquet and other tools' WebDataset tars."""
 
 import json
+import os
 import shutil
 import unicodedata
 from pathlib import Path
@@ -288,3 +289,12 @@ def test_json_nested_without_end_is_refused(tmp_path):
     source = write_tar(tmp_path / "in/all.tar", [samples()[1] | {"json": b"[" * 100_000}])
     with pytest.raises(InputError, match="sample 2: its json is no JSON object"):
         pack(source, tmp_path / "out")
+
+
+@pytest.mark.parametrize("words", [["in/set.csv"], ["in", "--lists", "in"]])
+def test_accents_under_an_ascii_locale(words, clean, tmp_path):
+    lists = dict.fromkeys(["all_train.txt", "all_test.txt"], "\n".join(FILES).encode())
+    write_files(tmp_path / "in", FILES | lists | {"set.csv": CSV.encode()})
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    succeed(command("pack", *words, "out"), cwd=tmp_path, env=os.environ | locale)
+    assert inspect(tmp_path / "out") == clean
