@@ -1,4 +1,6 @@
-"""Checking that the lines which name images agree with each other."""
+"""Checking that the lines and folders which name images agree with each other."""
+
+import unicodedata
 
 from unstyle.core.errors import InputError
 from unstyle.shards.format import Split
@@ -33,4 +35,18 @@ class LabelCheck:
             raise InputError(
                 f"{place}: label {label} for {entry.name} contradicts {other_place}, "
                 f"which has {other_label} for {other_name}; {self._remedy}"
+            )
+
+
+class SpellingCheck:
+    """A domain spelled in two ways would be trained on while it is held out."""
+
+    def __init__(self) -> None:
+        self._firsts: dict[str, str] = {}
+
+    def check(self, place: str, domain: str) -> None:
+        key = unicodedata.normalize("NFKC", domain).casefold().rstrip(".")
+        if (other := self._firsts.setdefault(key, domain)) != domain:
+            raise InputError(
+                f"{place}: the domain {domain!r} is also spelled {other!r}; choose one"
             )

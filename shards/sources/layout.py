@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from unstyle.core.errors import InputError
 from unstyle.shards.format import Reject
+from unstyle.shards.sources.agreement import SpellingCheck
 from unstyle.shards.sources.catalog import UNDIVIDED, Catalog, Entry
 from unstyle.shards.sources.folders import Folder
 from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical
@@ -87,7 +88,10 @@ class Tree:
                 domain = names.pop(domain_level)
                 domains[domain][(*wrapping, *folder)] = tuple(names)
         is_usual = any(len(names) > 1 for own in domains.values() for names in own.values())
+        spellings = SpellingCheck()
         for domain, folders in domains.items():
+            if domain_level:  # each split names it anew
+                spellings.check(str(self._root), domain)
             for folder, class_name, splits in self._classes(folders, is_middle_usual=is_usual):
                 yield folder, (domain, class_name, splits)
 

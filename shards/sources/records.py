@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unstyle.core.errors import InputError, unknown
 from unstyle.shards.format import Split
+from unstyle.shards.sources.agreement import SpellingCheck
 from unstyle.shards.sources.catalog import UNDIVIDED, Entry
 from unstyle.shards.sources.names import SPLIT_WORDS, canonical, split_named_in
 from unstyle.shards.sources.text import read_lines
@@ -23,6 +24,7 @@ _SPLIT_VALUES = SPLIT_WORDS | {name.lower(): flag for name, flag in Split.__memb
 _NUMBER = re.compile(r"-?\d{1,18}([.,]0{1,2}|(\.\d+)?[eE]\+\d\d)?")
 _SPLIT = f"(?:{'|'.join(SPLIT_WORDS)})"
 _BEFORE_NUMBERING = re.compile(rf"(?i)^(?:{_SPLIT}-(?!\d))?(.+?)(?:[-_]{_SPLIT})?-\d{{3,}}")
+_BINARY = re.compile("[\0-\b\ud800-\udc7f\udd00-\udfff]")  # other surrogates are escaped bytes
 _GAPS = frozenset(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "#REF!", "#VALUE!", "#DIV/0!"])
 
 
@@ -39,7 +41,7 @@ class Records:
             raise unknown("role of a column", role, _ALIASES)
         self.chosen = columns
         self.classes = classes and _read_classes(classes)
-        self._domains: dict[str, str] = {}
+        self._spellings = SpellingCheck()
         self._first_rows: dict[str, tuple[bool, str]] = {}  # whether a domain has splits, and where
 
     def candidates(self, role: str, names: Iterable[str]) -> list[str]:
@@ -68,6 +70,9 @@ class Records:
 
     def entry(self, place: str, row: Mapping[str, object], file: str) -> Entry:
         """`row` holds values by role. The caller adds where the image's bytes are."""
+        for role in ("label", "domain", "split"):
+            if isinstance(value := row.get(role), str) and _BINARY.search(value):
+                raise InputError(f"{place}: its {role} is not text; store a name or a number")
         splits = _splits(_text(row["split"])) if "split" in row else UNDIVIDED
         if not splits:
             raise InputError(
@@ -83,13 +88,17 @@ class Records:
         return Entry(domain, self._class(place, row.get("label")), canonical(file), splits, place)
 
     def _domain(self, place: str, name: str) -> str:
-        if not name or name.startswith(".") or "/" in name:
+        if not name:
+            raise InputError(
+                f"{place}: it has no domain; give it one in a column, which --column domain=NAME "
+                "chooses, or keep each domain's Parquet or tar files in a folder of its name"
+            )
+        if name.startswith(".") or "/" in name:
             raise InputError(
                 f"{place}: {name!r} cannot be a domain; give it one that could name a folder, "
                 "or choose the column with --column domain=NAME"
             )
-        if (other := self._domains.setdefault(name.casefold(), name)) != name:
-            raise InputError(f"{place}: the domain {name!r} is also spelled {other!r}; choose one")
+        self._spellings.check(place, name)
         return name
 
     def _class(self, place: str, label: object) -> str:

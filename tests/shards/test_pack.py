@@ -131,6 +131,7 @@ def test_many_rejects_fail_unless_they_are_accepted(tmp_path):
         ({"art/cat/1.png": b"x"}, "can be decoded"),
         (CLEAN | {"sketch/cat/1.png": b"x"}, "sketch can be decoded"),
         ({"art/a/1.png": None, "art/A/2.png": None}, "differ only in letter case"),
+        ({"train/art/a/1.png": None, "test/Art/a/2.png": None}, "'art' is also spelled 'Art'"),
     ],
 )
 def test_a_source_that_cannot_be_packed_leaves_nothing(files, message, tmp_path):

@@ -94,7 +94,9 @@ def test_an_empty_label_suits_only_an_unlabelled_domain(tmp_path):
         (CSV + "art/cat/3.png,cat,photo", "line 6: its domain or label contradicts .*line 4"),
         (CSV.replace("3.png,cat", "3.png,cat,wild"), "line 4: more cells than columns"),
         (CSV.replace("cat,art", "cat,Art"), "line 4: the domain 'Art' is also spelled 'art'"),
-        (CSV.replace("cat,art", "cat,"), "line 4: '' cannot be a domain"),
+        (CSV.replace("cat,art", "cat,"), "line 4: it has no domain"),
+        (CSV.replace("cat,art", "cat,a/b"), "line 4: 'a/b' cannot be a domain"),
+        (CSV.replace("cat,art", "cat,\uff41rt."), "line 4: the domain .* is also spelled 'art'"),
         (CSV.replace("cat,art", "Dog,art").replace(",cat", ",x"), "differ only in letter case"),
         (CSV.replace("cat,art", "NA,art"), "line 4: the label 'NA' looks like a missing value"),
         (CSV.replace("domain", "site"), "line 1: no column for the domain among path, label, site"),
@@ -298,3 +300,10 @@ def test_accents_under_an_ascii_locale(words, clean, tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     succeed(command("pack", *words, "out"), cwd=tmp_path, env=os.environ | locale)
     assert inspect(tmp_path / "out") == clean
+
+
+@pytest.mark.parametrize("label", [{"cls": b"\x80\x04K\x01."}, {"json": b'{"label": "\\ud800"}'}])
+def test_a_label_that_is_not_text_names_no_class(label, tmp_path):
+    source = write_tar(tmp_path / "in/art-000.tar", [{"__key__": "1", "png": IMAGES[0]} | label])
+    with pytest.raises(InputError, match="sample 1: its label is not text"):
+        pack(source, tmp_path / "out")
