@@ -11,6 +11,7 @@ from unstyle.shards.format import Split
 from unstyle.shards.sources.agreement import LabelCheck, joined_splits
 from unstyle.shards.sources.archives import ARCHIVE_SUFFIXES, archive_files, unpacking
 from unstyle.shards.sources.catalog import Catalog, Entry
+from unstyle.shards.sources.folders import walk
 from unstyle.shards.sources.names import canonical, path_parts, split_named_in
 from unstyle.shards.sources.text import read_lines
 
@@ -74,7 +75,9 @@ def _lines(source: Path) -> Iterator[tuple[str, str, Split]]:
             continue
         first = first or path
         if path.parent != first.parent:
-            raise InputError(f"{first} and {path} lie apart; unpack the lists and give one folder")
+            raise InputError(
+                f"{first} and {path} lie apart; give the one folder of lists, unpacked"
+            )
         for number, line in enumerate(lines, start=1):
             if line.strip():
                 yield f"{path}, line {number}", line, split
@@ -93,7 +96,15 @@ def _text_files(source: Path) -> Iterator[tuple[Path, Iterator[str]]]:
                     path = source.joinpath(*path_parts(name))
                     yield path, _unpacked_lines(path, stream)
     else:
-        for path in sorted(source.glob("[!.]*.[tT][xX][tT]")):
+        paths = sorted(source.glob("[!.]*.[tT][xX][tT]"))
+        if source.is_dir() and not any(_split_of(path.stem) for path in paths):
+            below = (
+                source.joinpath(*folder, name)
+                for folder, name in walk(source)
+                if folder and name.lower().endswith(".txt")
+            )
+            paths += (path for path in below if _split_of(path.stem))
+        for path in paths:
             yield path, read_lines(path)
 
 

@@ -11,7 +11,7 @@ from unstyle.core.errors import InputError
 from unstyle.shards.format import INDEX
 from unstyle.shards.sources.archives import ARCHIVE_SUFFIXES, read_archive, without_ending
 from unstyle.shards.sources.catalog import Catalog
-from unstyle.shards.sources.folders import Folder, walk
+from unstyle.shards.sources.folders import Folder, find_images, walk
 from unstyle.shards.sources.layout import Tree
 from unstyle.shards.sources.lists import apply_lists
 from unstyle.shards.sources.names import is_image, path_parts
@@ -27,6 +27,7 @@ _FILES_IN_A_FOLDER = {
     "WebDataset": (".tar",),
     "Parquet": (".parquet",),
     "archives": ARCHIVE_SUFFIXES,
+    "unreadable": (".rar", ".7z"),
 }
 
 
@@ -58,7 +59,8 @@ def read_source(
         raise InputError(
             f"no images in {source}"
             + (" at DOMAIN/CLASS/FILE" if kind in ("images", "archives") else "")
-            + "; give the folder that holds the domains, or a CSV file with a row for each image"
+            + "; give the folder that holds the domains, a CSV file with a row for each image, "
+            "or a folder of Parquet files or of uncompressed WebDataset tars"
         )
     return kind == "WebDataset"
 
@@ -79,10 +81,11 @@ def _survey(source: Path, tree: Tree) -> tuple[str, list[Path]]:
             if kind == "Parquet" and source.joinpath(*folder, name).with_suffix(".tar").exists():
                 continue  # img2dataset describes each tar in one
             found.setdefault(kind, []).append(source.joinpath(*folder, name))
+    for path in found.pop("unreadable", []):
+        _report_skipped(path)
     if tree.has_classes or not found:
         for path in chain(*found.values()):
-            if not (path.parent / path.name.partition(".")[0]).is_dir():  # where it unpacks to
-                log.warning("Skipped %s: unpack it to include its images", path)
+            _report_skipped(path)
         return "images", []
     if "WebDataset" in found and _hold_only_folders(found["WebDataset"], found.get("archives")):
         found["archives"] = sorted(found.pop("WebDataset") + found.get("archives", []))
@@ -90,6 +93,14 @@ def _survey(source: Path, tree: Tree) -> tuple[str, list[Path]]:
         examples = " and ".join(str(paths[0]) for paths in found.values())
         raise InputError(f"{source} holds both {examples}; give a folder with one kind")
     return found.popitem()
+
+
+def _report_skipped(path: Path) -> None:
+    unpacked = without_ending(path)
+    if _kind(path.name, _FILES) == "Parquet":
+        log.warning("Skipped %s: to pack it, give a folder without folders of images", path)
+    elif not (unpacked.is_dir() and any(find_images(unpacked))):
+        log.warning("Skipped %s: unpack it to include its images", path)
 
 
 def _hold_only_folders(tars: list[Path], other_archives: list[Path] | None) -> bool:

@@ -208,6 +208,20 @@ def test_a_tars_extended_headers_are_bounded(source, kind, size, count, message,
         pack(tmp_path / source, tmp_path / "out")
 
 
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"sketch.zip": b"", "sketch/notes.txt": b""}, "sketch.zip: unpack it"),
+        ({"art.v2.zip": b""}, "art.v2.zip: unpack it"),
+        ({"sketch.rar": b""}, "sketch.rar: unpack it"),
+        ({"art.parquet": b""}, "art.parquet: to pack it"),
+    ],
+)
+def test_no_file_of_images_is_skipped_in_silence(files, message, tmp_path, caplog):
+    pack(write_files(tmp_path / "in", FILES | files), tmp_path / "out")
+    assert message in caplog.text
+
+
 def test_an_archive_that_is_not_read_is_named(clean, tmp_path, caplog):
     files = FILES | {"art.zip": b"", "sketch.zip": b""}
     assert pack(write_files(tmp_path / "in", files), tmp_path / "a") == clean
@@ -226,8 +240,9 @@ def test_lists_inside_the_archive(name, tmp_path):
     folder, archive = write_files(tmp_path / "in", files), write_archive(tmp_path / name, files)
     unpacked = pack(folder, tmp_path / "a", lists=folder / "PACS/splits")
     assert pack(archive, tmp_path / "b", lists=archive) == unpacked
+    assert pack(folder, tmp_path / "d", lists=folder) == unpacked
     write_archive(archive, files | {"PACS/mini/art_train.txt": b""})
-    with pytest.raises(InputError, match="unpack the lists and give one folder"):
+    with pytest.raises(InputError, match="lie apart"):
         pack(archive, tmp_path / "c", lists=archive)
 
 
