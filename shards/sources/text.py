@@ -17,7 +17,8 @@ def read_lines(path: Path, stream: IO[bytes] | None = None) -> Iterator[str]:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), start=1):
                 if len(line) > MAX_LINE:
                     raise InputError(
-                        f"{path}, line {number}: it has over {MAX_LINE} characters; check that this is the right file"
+                        f"{path}, line {number}: it has over {MAX_LINE} characters; "
+                        "check that this is the right file"
                     )
                 yield line
     except UnicodeDecodeError:
