@@ -44,23 +44,24 @@ def test_shards_verify_and_hold_every_image(record):
     assert found == {file.read_bytes(): file.parts[1:3] for file in files}
 
 
-@pytest.mark.parametrize("name", ["run", "generator"])
-def test_a_checkpoint_resumes_to_the_same_model(record, name, tmp_path):
+def test_checkpoints_resume_to_the_same_models(record, tmp_path):
     finished = shutil.ignore_patterns("model.safetensors", "result.json", "train.log")
-    out = shutil.copytree(name, tmp_path / name, ignore=finished)
-    unstyle.train(**record["requests"][name], data="shards", target="striped", out=out)
-    assert "Resuming after step 2" in (out / "train.log").read_text()
-    assert [line["step"] for line in journal(out)] == [1, 2, 3, 4]
-    weights = (load_file(Path(folder, "model.safetensors")) for folder in (out, name))
-    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
+    for name, request in record["requests"].items():
+        out = shutil.copytree(name, tmp_path / name, ignore=finished)
+        unstyle.train(**request, data="shards", target="striped", out=out)
+        assert "Resuming after step 2" in (out / "train.log").read_text()
+        assert [line["step"] for line in journal(out)] == [1, 2, 3, 4]
+        weights = (load_file(Path(folder, "model.safetensors")) for folder in (out, name))
+        torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
 
 
 def test_a_model_gives_the_same_answers(record):
     found = {str(own.path): own.probabilities for own in unstyle.predict("run", "images/striped")}
     torch.testing.assert_close(found, record["predictions"], atol=1e-4, rtol=0)
-    scores = unstyle.evaluate("run", data="shards")
-    for domain, score in json.loads(Path("run/result.json").read_text())["domains"].items():
-        assert scores[domain]["confusion"] == score["confusion"]
+    for name in record["requests"].keys() - {"generator"}:
+        scores = unstyle.evaluate(name, data="shards")
+        for domain, score in json.loads(Path(name, "result.json").read_text())["domains"].items():
+            assert scores[domain]["confusion"] == score["confusion"]
 
 
 @pytest.mark.usefixtures("record")

@@ -25,9 +25,12 @@ COMMON |= {"precision": "fp32", "device": "cpu", "validation.fraction": 0.5}
 # No image is resized, since a release may round that differently.
 COMMON |= {"augment.crop": 0, "test_crop": None}
 CLASSIFIER = COMMON | {"weights": "narrow.safetensors"}
+AVERAGED = {"select": "swad", "validate_every": 1, "swad.patience": 2, "method.shots": 1}
+AVERAGED |= {"backbone": "resnet18"}
 RUNS = {
     "run": ("sagnet", CLASSIFIER),
     "generator": ("cstargan", COMMON | {"batch_size": 4, "method.width": 2, "method.ema": 0.5}),
+    "averaged": ("st", CLASSIFIER | AVERAGED),
 }
 SWEEP = {"data": "shards", "methods": "erm", "targets": "striped"}
 SWEEP |= {"search": {"optimizer.lr": [0.001, 0.03]}, "settings": CLASSIFIER}
@@ -80,8 +83,7 @@ def write_everything():
     predictions = unstyle.predict("run", "images/striped")
     record["predictions"] = {str(own.path): own.probabilities for own in predictions}
     unstyle.translate("generator", "images/striped/star", out="translations")
-    if "sweep" in unstyle.__all__:
-        record["sweep"] = write_sweep()
+    record["sweep"] = write_sweep()
     Path("record.json").write_text(json.dumps(record, indent=1))
 
 
@@ -95,6 +97,5 @@ if __name__ == "__main__":
     with chdir(FOLDER), tarfile.open(archive, "w:xz") as tar:
         write_everything()
         for name in ("images", "shards", *RUNS, "translations", "sweep", "record.json"):
-            if Path(name).exists():
-                tar.add(name, filter=without_owner)
+            tar.add(name, filter=without_owner)
     shutil.rmtree(FOLDER)
