@@ -39,7 +39,7 @@ class ColourChanges:
     amounts: Floats  # [N, 4], by kind: three factors, and a part of a turn of the colour wheel
     grey: NDArray[np.bool_]  # [N]
 
-    def __getitem__(self, part: slice) -> Self:
+    def __getitem__(self, part: list[int]) -> Self:
         return type(self)(self.order[part], self.amounts[part], self.grey[part])
 
 
@@ -79,6 +79,11 @@ def _crop_extents(
     attempts = np.concatenate([attempts, largest[:, None]], axis=1)
     fits = np.all((attempts > 0) & (attempts <= sizes[:, None]), axis=2)
     return attempts[np.arange(len(sizes)), fits.argmax(1)], fits[:, :-1].any(1)
+
+
+def shortest_crop_sides(options: AugmentOptions, sizes: Sizes) -> Floats:
+    least = options.min_crop_area / options.max_crop_ratio if options.crop else np.inf
+    return np.minimum(np.sqrt(least * sizes.prod(1)), sizes.min(1))
 
 
 def centre_boxes(sizes: Sizes, preprocessing: Preprocessing) -> Boxes:

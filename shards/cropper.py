@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unstyle.shards.augmentation import Boxes, Sizes
 from unstyle.shards.decoders import LARGEST_CALL, Decoder
+from unstyle.shards.reduction import Reductions, decode_reduced, reduced_boxes
 from unstyle.shards.resizing import crop_on_cpu
+from unstyle.shards.torch_threads import lone_threads
 
 Reader = Callable[[int], bytes]  # from a key to a file
+_Key = tuple[int, int]  # that key, and the reduction
 
 _PIXELS_IN_A_CALL = 2**26  # so that a batch of large photographs is never all decoded at once
 _TENSOR_OVERHEAD = 1024  # bytes, which count where images are tiny
@@ -26,16 +30,28 @@ class Cropper:
     def __init__(self, decoder: Decoder, cache_bytes: int = 0) -> None:
         self.decoder = decoder
         self._room = cache_bytes
-        self._kept: defaultdict[Reader, dict[int, Tensor]] = defaultdict(dict)
+        self._threads = torch.get_num_threads()
+        self._kept: defaultdict[Reader, dict[_Key, Tensor]] = defaultdict(dict)
         self._kept_crops: dict[object, Tensor] = {}
 
     def crop(
-        self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
+        self,
+        read: Reader,
+        keys: Sequence[int],
+        sizes: Sizes,
+        boxes: Boxes,
+        size: int,
+        reductions: Reductions | None = None,
     ) -> Tensor:
         """uint8 [N, size, size, 3]. `sizes` are those of the images that `keys` name."""
-        crop = crop_on_cpu if self.decoder.device.type == "cpu" else self.decoder.crop
-        crops = [crop(self._decoded(read, keys[call]), boxes[call], size) for call in _calls(sizes)]
-        return torch.cat(crops)
+        on_cpu = self.decoder.device.type == "cpu"
+        crop = crop_on_cpu if on_cpu else self.decoder.crop
+        if reductions is None or not on_cpu:
+            reductions = np.ones(len(keys), np.int64)
+        wanted = list(zip(keys, reductions.tolist(), strict=True))
+        boxes, calls = reduced_boxes(boxes, reductions), _calls(sizes // reductions[:, None])
+        crops = [crop(self._decoded(read, wanted[call]), boxes[call], size) for call in calls]
+        return crops[0] if len(crops) == 1 else torch.cat(crops)
 
     def recurring_crop(
         self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
@@ -50,11 +66,16 @@ class Cropper:
             self._room -= crops.nbytes
         return crops
 
-    def _decoded(self, read: Reader, keys: Sequence[int]) -> list[Tensor]:
-        kept, fresh = self._kept[read], {}
-        if missing := [key for key in dict.fromkeys(keys) if key not in kept]:
-            images = self.decoder.decode([read(key) for key in missing])
-            fresh = dict(zip(missing, images, strict=True))
+    def _decoded(self, read: Reader, keys: Sequence[_Key]) -> list[Tensor]:
+        kept, fresh = self._kept[read], dict[_Key, Tensor]()
+        missing = [key for key in dict.fromkeys(keys) if key not in kept]
+        if whole := [key for key in missing if key[1] == 1]:
+            images = self.decoder.decode([read(key) for key, _ in whole])
+            fresh |= zip(whole, images, strict=True)
+        if large := [key for key in missing if key[1] > 1]:
+            with lone_threads(self._threads) as pool:
+                reduced = pool.map(lambda key: decode_reduced(read(key[0]), key[1]), large)
+                fresh |= zip(large, reduced, strict=True)
         for key, image in fresh.items():
             if (cost := image.nbytes + _TENSOR_OVERHEAD) <= self._room:
                 kept[key] = image.clone()  # or it would keep its whole batch

@@ -13,7 +13,6 @@ from unstyle.core.method import Batch
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import (
     AugmentOptions,
-    Boxes,
     ColourChanges,
     Sizes,
     centre_boxes,
@@ -21,11 +20,13 @@ from unstyle.shards.augmentation import (
 )
 from unstyle.shards.bank import Bank
 from unstyle.shards.colour import to_network_input
-from unstyle.shards.cropper import Cropper, Reader
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.dataset import Rows, ShardSet
 from unstyle.shards.order import Pool, batch_rows
 from unstyle.shards.parallel import map_ahead
 from unstyle.shards.prefetch import Prefetcher
+from unstyle.shards.reduction import allowed_reductions
+from unstyle.shards.torch_threads import work_alone
 
 SCORING_BATCH = 64
 _BATCHES_AHEAD = 2
@@ -120,7 +121,7 @@ class Loader:
             self._prefetcher.expect(
                 batch_rows(supply.pools, key, later, supply.batch_size, share, pool_seed)[0]
             )
-        sizes = self._sizes(rows)
+        sizes, size = self._sizes(rows), self.preprocessing.image_size
         random = np.random.default_rng([*key, step])
         boxes, changes = draw_augmentation(augment, random, sizes, supply.batch_size, share)
         labels = None
@@ -133,9 +134,15 @@ class Loader:
             # A translation is of the whole image, squeezed into a square.
             squares = np.full_like(sizes, bank.image_size)
             same_boxes = (boxes * np.tile(squares / sizes, 2)).astype(np.float32)
-            banked = torch.stack([self._crop(bank.read, own, squares, same_boxes) for own in keys])
+            banked = torch.stack(
+                [
+                    self._cropper.crop(bank.read, own, squares, same_boxes, size)
+                    for own in keys.tolist()
+                ]
+            )
+        reductions = allowed_reductions(augment, sizes, size)
         return _Drawn(
-            self._crop(self.data.read, rows, sizes, boxes),
+            self._cropper.crop(self.data.read, rows.tolist(), sizes, boxes, size, reductions),
             changes,
             labels,
             self._on_device(domains),
@@ -150,9 +157,6 @@ class Loader:
             banked = flat.unflatten(0, banked.shape[:2])
         return Batch(images, drawn.labels, drawn.domains, banked)
 
-    def _crop(self, read: Reader, keys: Rows, sizes: Sizes, boxes: Boxes) -> Tensor:
-        return self._cropper.crop(read, keys.tolist(), sizes, boxes, self.preprocessing.image_size)
-
     def _sizes(self, rows: Rows) -> Sizes:
         samples = self.data.index[rows]
         return np.stack([samples["height"], samples["width"]], axis=1).astype(np.int64)
@@ -163,6 +167,7 @@ class Loader:
     def _enter_device(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        work_alone()
 
 
 def _steps_to_look_ahead(supply: Supply) -> int:

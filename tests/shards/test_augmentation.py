@@ -8,8 +8,10 @@ from torchvision.transforms.v2 import functional as tv
 from tests.support import distance, encode, picture
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import AugmentOptions, centre_boxes, draw_augmentation
-from unstyle.shards.colour import to_network_input
+from unstyle.shards.colour import convert_together, to_network_input
+from unstyle.shards.cropper import Cropper
 from unstyle.shards.decoders import open_decoder
+from unstyle.shards.reduction import allowed_reductions
 from unstyle.shards.resizing import crop_on_cpu
 
 ADJUST = [tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue]
@@ -38,13 +40,16 @@ def same_distribution(first, second):
 
 
 @pytest.mark.parametrize("options", [{}, {"jitter": 1.0, "hue": 0.5, "grey": 0.3}, {"hue": 0}])
-def test_colour_agrees_with_torchvision(options):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_colour_agrees_with_torchvision(options, as_on_a_gpu):
     crops = torch.randint(256, (150, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
     crops[::3] = crops[::3].clamp(min=230)  # paper
     crops[1::7] = crops[1::7, ..., :1]  # no hue at all
     _, changes = draw([(64, 64)] * len(crops), **options)
     view = Preprocessing(64, None)
     found = to_network_input(crops, view, changes)
+    if as_on_a_gpu:
+        found = convert_together(crops.permute(0, 3, 1, 2), view, changes)
     assert found.is_contiguous(memory_format=torch.channels_last)
     for number, crop in enumerate(crops):
         image = crop.permute(2, 0, 1) / 255
@@ -119,6 +124,34 @@ def test_a_cpu_resizes_any_box_as_pillow_does(size):
     for crop, (top, left, bottom, right) in zip(crops, boxes.tolist(), strict=True):
         expected = image.resize((224, 224), Image.Resampling.BILINEAR, (left, top, right, bottom))
         assert np.abs(crop.numpy() - np.asarray(expected, int)).max() <= 2
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_reduced_image_gives_nearly_the_same_crops(kind):
+    images = [noisy(227, 227), noisy(451, 333), noisy(700, 901), noisy(1503, 1301).convert("L")] * 3
+    files, sizes = [encode(own, kind) for own in images], np.array([i.size[::-1] for i in images])
+    reductions = allowed_reductions(AugmentOptions(), sizes, 48)
+    assert reductions[:4].tolist() == [1, 2, 4, 8]
+    request = files.__getitem__, range(len(files)), sizes, draw(sizes)[0], 48
+    decoder = open_decoder("auto", torch.device("cpu"))
+    cached, crops = Cropper(decoder, 10**8), Cropper(decoder).crop(*request, reductions)
+    for whole, reduced in zip(cached.crop(*request), crops, strict=True):
+        assert distance(whole.numpy(), reduced.numpy()) < 1
+    for _ in range(2):
+        assert torch.equal(cached.crop(*request, reductions), crops)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"min_crop_area": 0.08}, {"crop": 0}, {"max_crop_ratio": 3}]
+)
+def test_a_reduction_leaves_every_crop_twice_its_pixels(options):
+    sizes = np.random.default_rng(0).integers(20, 3000, (5000, 2))
+    boxes, reductions = (
+        draw(sizes, **options)[0],
+        allowed_reductions(AugmentOptions(**options), sizes, 64),
+    )
+    sides = np.abs(boxes[:, 2:] - boxes[:, :2]).min(1)
+    assert (sides / reductions)[reductions > 1].min() == pytest.approx(128, abs=3)
 
 
 def test_the_gpu_pipelines_are_well_formed():
