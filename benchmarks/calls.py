@@ -28,9 +28,10 @@ def load(shards: Path, count: int) -> None:
             pass
 
 
-def save(shards: Path, target: str, settings: dict[str, Any]) -> float:
-    """The seconds for which a checkpoint holds up training."""
-    return median(gauged(shards, target, settings | {"steps": 3, "checkpoint_every": 1})[0].saves)
+def save(shards: Path, target: str, settings: dict[str, Any], until_on_disk: bool) -> float:
+    """The seconds for which a checkpoint holds up training, or that it takes in all."""
+    [gauges] = gauged(shards, target, settings | {"steps": 40, "checkpoint_every": 10}, [30])
+    return median(gauges.saves if until_on_disk else gauges.pauses)
 
 
 def into_new_folder(function: Callable[..., object], *arguments: object, **options: object) -> None:

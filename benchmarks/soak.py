@@ -20,6 +20,7 @@ from unstyle.launch.request import plan_job
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.stages import carry_out
 from unstyle.launch.worker import work
+from unstyle.launch.workspace import Workspace
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.synthetic import draw_shapes
 
@@ -32,13 +33,19 @@ class Gauges(Observer):
     def __init__(self) -> None:
         self.steps = array("d")  # three numbers each, so that the readings do not count as a leak
         self.began, self.first_step = time.perf_counter(), 0.0
-        self.saves: list[float] = []
+        self.pauses: list[float] = []  # of training, for each checkpoint
+        self.saves: list[float] = []  # until each is on the disk
+        self._stepped = 0.0
         self._process = psutil.Process()
 
     def stepped(self, step: int, times: StepTimes) -> None:
         self.first_step = self.first_step or time.perf_counter() - self.began
         memory, files = self._process.memory_info().rss, self._process.num_fds()
         self.steps.extend([sum(times) * 1e3, memory / 1e6, files])
+        self._stepped = time.perf_counter()
+
+    def saving(self) -> None:
+        self.pauses.append(time.perf_counter() - self._stepped)
 
     def saved(self, seconds: float) -> None:
         self.saves.append(seconds)
@@ -53,7 +60,10 @@ def gauged(
         gauges, data = Gauges(), ShardSet(shards)
         job = plan_job("erm", data, target, RunFolder(out), settings=settings)
         job = replace(job, pause_at=pause)
-        carry_out(job, data, lambda job: work(job, job.seat, Ranks(), lambda: False, [gauges]))
+        kept = Workspace(data)
+        carry_out(
+            job, data, lambda job: work(job, job.seat, Ranks(), lambda: False, [gauges], kept)
+        )
         return gauges
 
     with tempfile.TemporaryDirectory() as out:

@@ -13,7 +13,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from unstyle.core.engine import section
+from unstyle.core.engine import section, stored_copy
 from unstyle.core.options import SWADOptions
 
 
@@ -60,7 +60,7 @@ class ValleyAverage:
             return
         first = self._stretches[-1].last + 1 if self._stretches else 1
         sums = {n: (step - first + 1) * t for n, t in weights.items() if t.is_floating_point()}
-        sums |= {name: own.cpu().contiguous() for name, own in self._open.items()}
+        sums |= {name: stored_copy(own) for name, own in self._open.items()}
         has_begun, self._open = self._has_begun, {}
         held = [*self._stretches, _Stretch(first, step, [loss], sums)]
         if has_begun:
@@ -79,7 +79,7 @@ class ValleyAverage:
         return whole.first, whole.last, {name: own / count for name, own in whole.sums.items()}
 
     def state(self) -> dict[str, Tensor]:
-        state = {f"open/{name}": own.cpu().contiguous() for name, own in self._open.items()}
+        state = {f"open/{name}": stored_copy(own) for name, own in self._open.items()}
         for number, own in enumerate(self._stretches):
             facts = [own.first, own.last, *own.losses]
             state[f"{number}/facts"] = torch.tensor(facts, dtype=torch.float64)

@@ -1,7 +1,8 @@
 """A run's checkpoints: one file each, committed by its rename."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from safetensors import SafetensorError
@@ -36,7 +37,38 @@ def checkpoint_paths(folder: Place) -> list[Place]:
     return listing(folder, "step-*.safetensors")
 
 
-def save_checkpoint(folder: Place, checkpoint: Checkpoint, keep: int) -> None:
+class CheckpointWriter:
+    """Writes one checkpoint at a time while training goes on. Closing it waits for the last."""
+
+    def __init__(self, folder: Place, keep: int) -> None:
+        self._folder, self._keep = folder, keep
+        self._thread = ThreadPoolExecutor(1, "unstyle-checkpoint")
+        self._pending: Future[None] | None = None
+
+    def write(self, checkpoint: Checkpoint, then: Callable[[], None]) -> None:
+        """Nothing may change `checkpoint` afterwards. `then` is called once it is committed."""
+
+        def save() -> None:
+            _save_checkpoint(self._folder, checkpoint, self._keep)
+            then()
+
+        self.wait()
+        self._pending = self._thread.submit(save)
+
+    def wait(self) -> None:
+        """Raises whatever the write did."""
+        if self._pending:
+            self._pending.result()
+
+    def check(self) -> None:
+        if self._pending and self._pending.done():
+            self.wait()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+
+def _save_checkpoint(folder: Place, checkpoint: Checkpoint, keep: int) -> None:
     """Commit a checkpoint, then delete all but the newest `keep`."""
     path = folder / f"step-{checkpoint.progress.step:09}.safetensors"
     try:

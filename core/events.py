@@ -26,7 +26,7 @@ class Observer:
         """Called on the first rank before it writes a checkpoint."""
 
     def saved(self, seconds: float) -> None:
-        """Called on the first rank once that is committed."""
+        """Called on the first rank once that is committed, from another thread."""
 
     def diverged(self) -> None:
         """Called when a number that is not finite is about to end the run."""

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from unstyle.core.averaging import ValleyAverage
-from unstyle.core.checkpoints import Checkpoint, Progress, save_checkpoint
+from unstyle.core.checkpoints import Checkpoint, CheckpointWriter, Progress
 from unstyle.core.engine import Engine, section
 from unstyle.core.errors import TrainingError
 from unstyle.core.evaluation import Score
@@ -45,6 +45,7 @@ class Selected(NamedTuple):
     first: int
     last: int
     weights: Weights
+    is_average: bool = False
 
 
 class Loop:
@@ -65,7 +66,7 @@ class Loop:
     ) -> None:
         self.engine = engine
         self.schedule = schedule
-        self.checkpoints = checkpoints
+        self._writer = CheckpointWriter(checkpoints, schedule.keep_checkpoints)
         self.validate = validate
         self.observers = observers
         self.progress = resumed.progress if resumed else Progress()
@@ -76,10 +77,17 @@ class Loop:
 
     def run(self, batches: Iterator[Mapping[str, Batch]], stop: Callable[[], bool]) -> bool:
         """Train on `batches`, which begin at the next step. Returns whether the run is complete."""
+        with closing(self._writer):
+            is_complete = self._take_steps(batches, stop)
+            self._writer.wait()
+        return is_complete
+
+    def _take_steps(self, batches: Iterator[Mapping[str, Batch]], stop: Callable[[], bool]) -> bool:
         schedule, last = self.schedule, self.engine.steps
         warm = min(self.progress.step + WARM_UP_STEPS, last - 1)
         started = time.perf_counter()
         while self.progress.step < last:
+            self._writer.check()
             step = self.progress.step = self.progress.step + 1
             with self._timing(step) as loaded:
                 batch = next(batches)
@@ -118,7 +126,7 @@ class Loop:
         weights = self.engine.deployed_weights()
         if self._valley:
             first, last, average = self._valley.average()
-            return Selected(first, last, weights | average)
+            return Selected(first, last, weights | average, is_average=True)
         return Selected(step, step, weights)
 
     def images_per_second(self) -> float:
@@ -174,22 +182,25 @@ class Loop:
             observer.recorded(record)
 
     def _save(self) -> None:
+        self._writer.wait()  # so that only one copy of the state is held
         started = time.perf_counter()
         tensors = self.engine.state()
         if not self.engine.ranks.is_first:
             return
         for name, tensor in tensors.items():
-            if not tensor.isfinite().all():
+            if not tensor.sum().isfinite():
                 raise self._diverged(name, self.progress.step)
         tensors |= {f"best/{name}": tensor for name, tensor in self._best.items()}
         if self._valley:
             tensors |= {f"average/{name}": own for name, own in self._valley.state().items()}
-        checkpoint = Checkpoint(self.progress, tensors)
         for observer in self.observers:
             observer.saving()
-        save_checkpoint(self.checkpoints, checkpoint, self.schedule.keep_checkpoints)
-        for observer in self.observers:
-            observer.saved(time.perf_counter() - started)
+
+        def report() -> None:
+            for observer in self.observers:
+                observer.saved(time.perf_counter() - started)
+
+        self._writer.write(Checkpoint(replace(self.progress), tensors), then=report)
 
     def _diverged(self, name: str, step: int) -> TrainingError:
         for observer in self.observers:

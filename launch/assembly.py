@@ -45,6 +45,7 @@ class Assembly:
         view = find_backbone(settings.backbone).view(settings.preprocessing)
         self.loader = Loader(data, cropper, view, rank=ranks.rank, ranks=ranks.count)
 
+        self.splits = {name: source_rows(data, name, settings.validation) for name in job.sources}
         self.labels = source_labels(data, job.sources)
         self.classes = [data.manifest.classes[label] for label in self.labels]
         # Each node finds or downloads the weights for itself.
@@ -70,14 +71,13 @@ class Assembly:
             draw = partial(translator.at_random, count=settings.method.translations, view=view)
             task = replace(task, translations=lambda batch: draw(batch.images))
         method = find_method(job.method)(task, settings.method)
-        self.streams = method.streams_read(settings.method)
         self.engine = Engine(
             method, execution, ranks, steps=settings.steps, seed=settings.seed, state=state
         )
 
     def batches(self, after_step: int = 0) -> Iterator[dict[str, Batch]]:
         settings = self.job.settings
-        supplies = {name: self._supply(stream) for name, stream in self.streams.items()}
+        supplies = {name: self._supply(stream) for name, stream in self.job.streams.items()}
         steps = range(after_step + 1, settings.steps + 1)
         return self.loader.training_batches(supplies, settings.augment, settings.seed, steps)
 
@@ -95,8 +95,7 @@ class Assembly:
             if not len(learned := rows[np.isin(data.index["label"][rows], self.labels)]):
                 raise InputError(f"{job.target!r} has none of the sources' classes; rename its own")
             return Supply([pool_of(data, learned)], size, self.labels)
-        training = [source_rows(data, name, settings.validation)[0] for name in job.sources]
-        pools = [pool_of(data, rows, window) for rows in training]
+        pools = [pool_of(data, training, window) for training, _ in self.splits.values()]
         supply = Supply(pools, size, self.labels, stream.random_domains)
         if job.bank:
             bank = self._workspace.bank(job.bank, settings.method.bank, data)

@@ -1,12 +1,17 @@
 """A checked request to train: everything that a worker needs to know."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from unstyle.core.methods import find_method
 from unstyle.core.options import ShotOptions
 from unstyle.core.places import Place
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import Settings
+
+if TYPE_CHECKING:
+    from unstyle.core.method import Stream
 
 LOOPBACK = "127.0.0.1"
 IN_DOMAIN = "in-domain"  # as a target: the sources' own test shares
@@ -46,6 +51,15 @@ class Job:
     @property
     def is_in_domain(self) -> bool:
         return self.target == IN_DOMAIN and self.settings.validation.test_fraction > 0
+
+    @property
+    def streams(self) -> Mapping[str, "Stream"]:
+        return find_method(self.method).streams_read(self.settings.method)
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it trains on any of the target's images."""
+        return any(stream.domains != "sources" for stream in self.streams.values())
 
     @property
     def shots(self) -> int:

@@ -11,14 +11,14 @@ from PIL import Image
 from unstyle.core.evaluation import Score
 from unstyle.core.files import atomic
 from unstyle.core.generator import Generator
-from unstyle.core.loop import Weights
+from unstyle.core.loop import Selected, Weights
 from unstyle.core.model import Model
 from unstyle.launch.assembly import Assembly
 from unstyle.launch.rendering import render_rows
 from unstyle.launch.scoring import score_domains, unlearned_classes
 from unstyle.launch.targets import TEST_SHARE, target_rows
 from unstyle.shards.dataset import Rows
-from unstyle.shards.splits import in_domain_rows, source_rows
+from unstyle.shards.splits import in_domain_rows
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,7 @@ class _Outcome:
     def __init__(self, parts: Assembly) -> None:
         self.parts, self.job, self.ranks = parts, parts.job, parts.engine.ranks
         self.data = parts.loader.data
-        self.held_out = {
-            name: source_rows(self.data, name, self.job.settings.validation)[1]
-            for name in self.job.sources
-        }
+        self.held_out = {name: validation for name, (_, validation) in parts.splits.items()}
 
 
 class ClassifierOutcome(_Outcome):
@@ -53,11 +50,11 @@ class ClassifierOutcome(_Outcome):
         self._latest = {step: scores}
         return scores
 
-    def finish(self, step: int, weights: Weights) -> dict[str, Any]:
-        model = self._model(weights)
+    def finish(self, selected: Selected) -> dict[str, Any]:
+        model = self._model(selected.weights)
         # The target's further classes would widen the sources' confusion matrices.
-        is_new = self.unlearned or self.job.settings.select == "swad"
-        scores = {} if is_new else self._latest.get(step, {})
+        is_new = self.unlearned or selected.is_average
+        scores = {} if is_new else self._latest.get(selected.last, {})
         left = {name: rows for name, rows in self.scored.items() if name not in scores}
         scores = scores | score_domains(model, self.parts.loader, left, self.ranks)
         if self.ranks.is_first:
@@ -66,7 +63,7 @@ class ClassifierOutcome(_Outcome):
         return {
             "validation_accuracy": fmean(scores[name]["accuracy"] for name in self.job.sources),
             "target_accuracy": fmean(tested) if tested else None,
-            "adapted": any(own.domains != "sources" for own in self.parts.streams.values()),
+            "adapted": self.job.adapts,
             "classes": model.classes + self.unlearned,
             "domains": scores,
         }
@@ -107,9 +104,9 @@ class GeneratorOutcome(_Outcome):
                 Image.fromarray(grid).save(partial, "PNG")
         return {}
 
-    def finish(self, step: int, weights: Weights) -> dict[str, Any]:
+    def finish(self, selected: Selected) -> dict[str, Any]:
         if self.ranks.is_first:
-            self._generator(weights).save(self.job.run.model)
+            self._generator(selected.weights).save(self.job.run.model)
         return {}
 
     def _generator(self, weights: Weights) -> Generator:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from unstyle.core.errors import InputError
-from unstyle.core.methods import find_method
 from unstyle.core.places import RemotePath
 from unstyle.launch.job import IN_DOMAIN, Job
 from unstyle.launch.layers import resolve_settings
@@ -14,7 +13,7 @@ from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.targets import target_rows
 from unstyle.shards.dataset import ShardSet
-from unstyle.shards.splits import source_labels, source_rows
+from unstyle.shards.splits import source_labels, source_pool
 
 
 def plan_job(
@@ -37,7 +36,7 @@ def plan_job(
     if first := first_stage(job):
         _check_batch("generator.batch_size", first)
     for name in chosen:
-        source_rows(shards, name, resolved.validation)
+        source_pool(shards, name, resolved.validation)
     _check_target(job, shards)
     if len(source_labels(shards, chosen)) < 2:
         raise InputError("the sources have only one class; pack images of two or more")
@@ -80,8 +79,7 @@ def labelled_domains(shards: ShardSet) -> list[str]:
 
 def _check_target(job: Job, shards: ShardSet) -> None:
     if job.is_in_domain:
-        streams = find_method(job.method).streams_read(job.settings.method).values()
-        if any(stream.domains != "sources" for stream in streams):
+        if job.adapts:
             raise InputError(f"{job.method} adapts to a target; give a domain as --target")
     elif job.target not in shards.manifest.domains:
         raise InputError(f"--target {IN_DOMAIN} needs a test share; set validation.test_fraction")

@@ -7,7 +7,6 @@ from typing import Any
 
 from unstyle.core.errors import InputError
 from unstyle.core.locks import locked
-from unstyle.core.methods import find_method
 from unstyle.core.options import TranslationOptions
 from unstyle.core.places import RemotePath, locate
 from unstyle.launch.generators import with_generator
@@ -98,14 +97,12 @@ def _check_weights(job: Job) -> None:
 
 def _window(job: Job, shards: ShardSet) -> int | None:
     """How many shards of a source to shuffle at a time, if a node cannot hold them all."""
-    streams = find_method(job.method).streams_read(job.settings.method).values()
-    adapts = any(stream.domains != "sources" for stream in streams)
-    sizes = [shard.bytes for shard in shards.shards(job.sources + [job.target] * adapts)]
+    sizes = [shard.bytes for shard in shards.shards(job.sources + [job.target] * job.adapts)]
     room = cache_bytes() - shards.manifest.index.bytes
     if not isinstance(job.data, RemotePath) or sum(sizes) <= room:
         return None
     # Each stream holds a window of each source, and the next one that is being fetched.
-    least = 2 * len(streams) * len(job.sources) * max(sizes)
+    least = 2 * len(job.streams) * len(job.sources) * max(sizes)
     if least > room:
         need = (min(least, sum(sizes)) + shards.manifest.index.bytes) / 1e9
         raise InputError(f"this run caches {need:.3g} GB of shards; raise {SIZE_VARIABLE} past it")

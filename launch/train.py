@@ -83,7 +83,9 @@ def train(
     if launched:
         result = _as_launched_rank(job, shards, stop, progress)
     else:
-        execute = partial(_on_ray, address) if address or job.workers > 1 else _here
+        execute = (
+            partial(_on_ray, address) if address or job.workers > 1 else partial(_here, shards)
+        )
         result = carry_out(job, shards, partial(_interruptibly, execute, stop, progress))
     if result is None:
         saved = "wrote a checkpoint and " if job.run.has_checkpoint() else ""
@@ -97,11 +99,12 @@ def _interruptibly(execute: Execute, stop: StopRequest, progress: bool, job: Job
         execute(job, stop, [display] if progress else [])
 
 
-def _here(job: Job, stop: StopRequest, observers: Sequence[Observer]) -> None:
+def _here(shards: ShardSet, job: Job, stop: StopRequest, observers: Sequence[Observer]) -> None:
     from unstyle.core.ranks import Ranks
     from unstyle.launch.worker import work
+    from unstyle.launch.workspace import Workspace
 
-    work(job, Seat(), Ranks(), stop, observers)
+    work(job, Seat(), Ranks(), stop, observers, Workspace(shards))
 
 
 def _on_ray(
@@ -119,10 +122,11 @@ def _as_launched_rank(
 ) -> dict[str, Any] | None:
     from unstyle.launch.launchers import join_launched_ranks
     from unstyle.launch.worker import work
+    from unstyle.launch.workspace import Workspace
 
     def take_part(seat: Seat, ranks: "Ranks") -> dict[str, Any] | None:
         def execute(job: Job, stop: StopRequest, observers: Sequence[Observer]) -> None:
-            work(job, seat, ranks, stop, observers)
+            work(job, seat, ranks, stop, observers, Workspace(shards))
 
         shown = partial(_interruptibly, execute, stop, progress and ranks.is_first)
         return carry_out(job, shards, shown, ranks.on_first)

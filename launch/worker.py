@@ -123,18 +123,17 @@ class _Worker:
         return self.loop.run(self.parts.batches(step), stop)
 
     def finish(self) -> None:
-        job = self.job
-        first, step, weights = self.loop.selected()
+        job, selected = self.job, self.loop.selected()
         result = {
             "method": job.method,
             "sources": job.sources,
             "target": job.target,
             "steps": job.settings.steps,
-            "selected_step": step,
-            **({"averaged_from_step": first} if job.settings.select == "swad" else {}),
+            "selected_step": selected.last,
+            **({"averaged_from_step": selected.first} if selected.is_average else {}),
             "images_per_second": self.loop.images_per_second(),
             "setup": self._setup(),
-            **self.outcome.finish(step, weights),
+            **self.outcome.finish(selected),
         }
         if self.ranks.is_first:
             job.run.write_result(result)

@@ -4,6 +4,7 @@ from functools import cache
 
 import torch
 
+from unstyle.core.places import Place
 from unstyle.launch.job import Job
 from unstyle.shards.bank import Bank
 from unstyle.shards.cropper import Cropper
@@ -12,11 +13,16 @@ from unstyle.shards.decoders import open_decoder
 
 
 class Workspace:
-    def __init__(self) -> None:
+    def __init__(self, *opened: ShardSet) -> None:
         # The cropper knows an image by the object that read it, so those are kept too.
-        self.data = cache(ShardSet)
+        self._data = {data.folder: data for data in opened}
         self.bank = cache(Bank)
         self._croppers: dict[object, Cropper] = {}
+
+    def data(self, folder: Place) -> ShardSet:
+        if folder not in self._data:
+            self._data[folder] = ShardSet(folder)
+        return self._data[folder]
 
     def cropper(self, job: Job, device: torch.device) -> Cropper:
         key = job.settings.decoder, job.settings.cache_gb, device

@@ -120,5 +120,5 @@ class Manifest:
             raise InputError(
                 f"cannot read {path}: {error.strerror}; give a folder that `unstyle pack` finished"
             ) from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged; copy it again or pack again") from error

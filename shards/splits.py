@@ -30,30 +30,40 @@ def in_domain_rows(data: ShardSet, domain: str, options: SplitOptions) -> Rows:
     return _divided(pool, max(1, round(options.test_fraction * len(pool))), options.seed)[1]
 
 
-def source_rows(data: ShardSet, domain: str, options: SplitOptions) -> tuple[Rows, Rows]:
-    """A source's training and validation rows: its own lists, or else a seeded fraction."""
-    tested = in_domain_rows(data, domain, options)
-
-    def untested(split: Split) -> Rows:
-        rows = data.rows(domain, split)
-        return np.setdiff1d(rows, tested, assume_unique=True) if len(tested) else rows
-
-    training, validation = untested(Split.TRAIN), untested(Split.VALIDATION)
-    if options.use_lists and len(training) and len(validation):
-        return training, validation
-    pool = untested(Split.TRAIN | Split.VALIDATION)
+def source_pool(data: ShardSet, domain: str, options: SplitOptions) -> Rows:
+    """The rows of a source that train or validate."""
+    pool = data.rows(domain, Split.TRAIN | Split.VALIDATION)
+    if len(tested := in_domain_rows(data, domain, options)):
+        pool = np.setdiff1d(pool, tested, assume_unique=True)
     if len(pool) < 2:
         raise InputError(
             f"the source {domain!r} has {len(pool)} images to train and validate on, and needs "
             "two; give it a train list or more images, or leave it out with --sources"
         )
+    return pool
+
+
+def source_rows(data: ShardSet, domain: str, options: SplitOptions) -> tuple[Rows, Rows]:
+    """A source's training and validation rows: its own lists, or else a seeded fraction."""
+    pool = source_pool(data, domain, options)
+    if options.use_lists:
+        splits = data.index["splits"][pool]
+        training, validation = (
+            pool[splits & own.value > 0] for own in (Split.TRAIN, Split.VALIDATION)
+        )
+        if len(training) and len(validation):
+            return training, validation
     return _divided(pool, max(1, round(options.fraction * len(pool))), options.seed)
 
 
 def source_labels(data: ShardSet, sources: Sequence[str]) -> Rows:
     """The labels that a model learns. Other domains' classes must not even widen its head."""
-    rows = np.concatenate([data.rows(name, Split.TRAIN | Split.VALIDATION) for name in sources])
-    return np.flatnonzero(np.bincount(data.index["label"][rows]))
+    present = np.zeros(len(data.manifest.classes), bool)
+    for name in sources:
+        present[data.index["label"][data.rows(name, Split.TRAIN | Split.VALIDATION)]] = True
+        if present.all():
+            break
+    return np.flatnonzero(present)
 
 
 def scored_rows(data: ShardSet, domain: str, holdout: float = 0.0, seed: int = 0) -> Rows:

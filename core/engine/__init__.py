@@ -92,7 +92,7 @@ class Engine:
         deployed = self.method.deployed()
         statistics = {name: b for name, b in deployed.named_buffers() if b.is_floating_point()}
         agreed = dict(zip(statistics, self.ranks.mean(list(statistics.values())), strict=True))
-        return {name: _copy(agreed.get(name, t)) for name, t in deployed.state_dict().items()}
+        return {name: stored_copy(agreed.get(name, t)) for name, t in deployed.state_dict().items()}
 
     def state(self) -> dict[str, Tensor]:
         """All that resuming needs, as whole tensors; empty on every rank but the first."""
@@ -103,11 +103,13 @@ class Engine:
             with self.ranks.exchanging():
                 tensors |= {f"optimizer/{group}/{key}": t for key, t in updater.state().items()}
         # BatchNorm's statistics differ between ranks, and an exact resume needs each rank's own.
-        buffers = self.ranks.gather({name: _copy(b) for name, b in self.method.named_buffers()})
+        buffers = self.ranks.gather(
+            {name: stored_copy(b) for name, b in self.method.named_buffers()}
+        )
         if not self.ranks.is_first:
             return {}
         tensors |= {f"buffers/{n}": torch.stack([own[n] for own in buffers]) for n in buffers[0]}
-        return {name: _copy(tensor) for name, tensor in tensors.items()}
+        return {name: stored_copy(tensor) for name, tensor in tensors.items()}
 
     def close(self) -> None:
         for updater in self.updaters.values():
@@ -136,7 +138,7 @@ def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
-def _copy(tensor: Tensor) -> Tensor:
+def stored_copy(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 

@@ -1,15 +1,20 @@
+import errno
 import math
+import threading
 from dataclasses import replace
 
 import pytest
 import torch
 
 from tests.core import cases
+from unstyle.core import checkpoints
 from unstyle.core.checkpoints import checkpoint_paths, load_newest_checkpoint
 from unstyle.core.engine import Engine, Execution
 from unstyle.core.errors import InputError, TrainingError
+from unstyle.core.events import Observer
 from unstyle.core.loop import WARM_UP_STEPS, Loop, Schedule
 from unstyle.core.method import Term
+from unstyle.core.options import SWADOptions
 from unstyle.core.ranks import Ranks
 from unstyle.monitoring.exporter import Exporter, Subject
 
@@ -23,12 +28,12 @@ SCHEDULE = Schedule(
 )
 
 
-def run_loop(folder, method=None, stop_at=None, validate=lambda *_: {}, **schedule):
+def run_loop(folder, method=None, stop_at=None, validate=lambda *_: {}, observers=(), **schedule):
     resumed = load_newest_checkpoint(folder)
     state = resumed and resumed.tensors
     method = method or cases.TinyGAN()
     engine = Engine(method, Execution(cases.CPU), Ranks(), steps=10, seed=0, state=state)
-    loop = Loop(engine, replace(SCHEDULE, **schedule), folder, resumed, validate, [])
+    loop = Loop(engine, replace(SCHEDULE, **schedule), folder, resumed, validate, observers)
     batches = ({"source": cases.batch(step)} for step in range(loop.progress.step + 1, 11))
     assert loop.run(batches, lambda: loop.progress.step == stop_at) == (stop_at is None)
     return loop
@@ -43,6 +48,43 @@ def test_only_the_newest_checkpoints_stay(tmp_path):
     run_loop(tmp_path, keep_checkpoints=3)
     assert saved_steps(tmp_path) == [6, 8, 10]
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_training_goes_on_during_a_write_and_does_not_change_it(tmp_path, monkeypatch):
+    options = {"swad": SWADOptions(), "checkpoint_every": 6}
+    run_loop(tmp_path / "stopped", stop_at=6, **options)
+    two_steps_later, write = threading.Event(), checkpoints.write_tensors
+
+    class Signal(Observer):
+        def stepped(self, step, times):
+            if step == 8:
+                two_steps_later.set()
+
+    def slow_write(*arguments):
+        assert two_steps_later.wait(30)
+        write(*arguments)
+
+    monkeypatch.setattr(checkpoints, "write_tensors", slow_write)
+    run_loop(tmp_path, observers=[Signal()], **options)
+    checkpoint_paths(tmp_path)[-1].unlink()
+    found, expected = map(load_newest_checkpoint, (tmp_path, tmp_path / "stopped"))
+    assert found.progress.step == 6
+    torch.testing.assert_close(found.tensors, expected.tensors, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("step", [4, 10])
+def test_a_failed_write_ends_the_run_and_keeps_the_last(step, tmp_path, monkeypatch):
+    write = checkpoints.write_tensors
+
+    def fill_the_disk(path, tensors, facts):
+        if facts["step"] == step:
+            raise OSError(errno.ENOSPC, "No space left")
+        write(path, tensors, facts)
+
+    monkeypatch.setattr(checkpoints, "write_tensors", fill_the_disk)
+    with pytest.raises(TrainingError, match=f"cannot write .*{step}.safetensors: No space"):
+        run_loop(tmp_path)
+    assert saved_steps(tmp_path)[-1] == step - 2
 
 
 def test_a_stop_writes_a_checkpoint_at_its_own_step(tmp_path):
@@ -97,7 +139,7 @@ def test_the_best_model_survives_a_resume(tmp_path):
 
     options = {"validate": validate, "validate_every": 2, "select_best": True}
     run_loop(tmp_path, stop_at=7, **options)
-    _, step, weights = run_loop(tmp_path, **options).selected()
+    _, step, weights, _ = run_loop(tmp_path, **options).selected()
     assert step == 4
     torch.testing.assert_close(weights, seen[1], atol=0, rtol=0)
     assert not torch.equal(weights["weight"], seen[-1]["weight"])
