@@ -16,6 +16,7 @@ from unstyle.core.methods import find_method
 from unstyle.core.methods.outline import outlined_settings
 from unstyle.core.options import Options, TranslationOptions
 from unstyle.core.places import Place, local_copy
+from unstyle.launch.plain_yaml import read_plain
 from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol, protocol_settings
 from unstyle.launch.settings import OPERATIONAL, Settings
 
@@ -140,7 +141,7 @@ def read_yaml(path: Place) -> dict[str, Any]:
             text = file.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over {MAX_FILE_BYTES >> 10} KiB; give a file of settings")
-        content = YAML(typ="safe", pure=True).load(text)
+        content = read_plain(text) or YAML(typ="safe", pure=True).load(text)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except MarkedYAMLError as error:

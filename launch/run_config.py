@@ -22,6 +22,7 @@ from unstyle.launch.settings import OPERATIONAL, Settings
 
 FORMAT_VERSION = 1
 
+_DEFAULTS = asdict(Settings())
 _PACKAGES = (
     "torch",
     "torchvision",
@@ -77,7 +78,7 @@ def read_config(run: RunFolder) -> dict[str, Any]:
 
 def _add_later_settings(method: str, settings: dict[str, Any]) -> None:
     """A run from before a setting existed ran with its default."""
-    for key, default in asdict(Settings()).items():
+    for key, default in _DEFAULTS.items():
         stored = settings.get(key, default)
         settings[key] = default | stored if isinstance(default, dict) else stored
     if method == GENERATOR_METHOD:
