@@ -80,14 +80,15 @@ def chart(
         to_x, x_ticks = _linear(xs, LEFT + MARGIN, RIGHT - MARGIN)
     else:
         to_x, x_ticks = _of_setting(xs) if dots else _linear([0, *xs], LEFT, RIGHT)
+    dots = dots or scattered or max(map(len, series.values())) < 12
 
     def mark(own: Sample) -> Mark:
-        reach = to_y(own.y) - to_y(own.y + (own.error or 0))
-        return Mark(round(to_x(own.x), 1), round(to_y(own.y), 1), round(reach, 1), own.hint)
+        y = to_y(own.y)
+        reach = round(y - to_y(own.ends[1]), 1) if own.error else 0
+        return Mark(round(to_x(own.x), 1), round(y, 1), reach, own.hint if dots else "")
 
     lines = {name: sorted(map(mark, own)) for name, own in series.items()}
     across = {own.x: Mark(LEFT, round(to_y(own.y), 1), 0, own.hint) for own in levels}
-    dots = dots or scattered or max(map(len, lines.values())) < 12
     return Chart(title, x_label, lines, x_ticks, y_ticks, dots, joined and not scattered, across)
 
 

@@ -72,4 +72,4 @@ def _curve(journal: Sequence[Record], key: str) -> list[Sample]:
     records = [record for record in journal if key in record]
     stretch = -(-len(records) // _MOST_POINTS)
     parts = (records[start : start + stretch] for start in range(0, len(records), stretch))
-    return [Sample(part[-1]["step"], fmean(record[key] for record in part)) for part in parts]
+    return [Sample(part[-1]["step"], fmean([record[key] for record in part])) for part in parts]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import sqrt
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -49,7 +50,7 @@ class Entry:
     trials: list[Trial]
     chosen: Trial | None
 
-    @property
+    @cached_property
     def accuracy(self) -> Estimate | None:
         return estimate(self.chosen.target.values()) if self.chosen else None
 
@@ -67,14 +68,14 @@ class Results:
     def page(self) -> Place:
         return self.folder / "report.html"
 
-    @property
+    @cached_property
     def rows(self) -> dict[str, dict[str, Entry]]:
         rows: dict[str, dict[str, Entry]] = {}
         for entry in self.entries:
             rows.setdefault(entry.row, {})[entry.column] = entry
         return rows
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(entry.column for entry in self.entries))
 
