@@ -1,6 +1,5 @@
 """A trained classifier, with all that is needed to use it."""
 
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -8,9 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from unstyle.core.networks.aggregation import AggregatingResNet, count_aggregators
-from unstyle.core.networks.backbones import ResNet, find_backbone
-from unstyle.core.networks.folded_resnet import FoldedResNet
+from unstyle.core.networks.backbones import find_backbone
 from unstyle.core.networks.heads import Head
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.options import HeadKind
@@ -38,36 +35,24 @@ class Model:
 
     def network(self) -> nn.Module:
         """torchvision's or timm's module, or D-SAM's around it, on the CPU and ready to predict."""
-        backbone, classes = find_backbone(self.backbone), len(self.classes)
-        with torch.random.fork_rng([]):
-            network, last = backbone.blank(classes), backbone.last_layer()
-            width = network.get_parameter(f"{last}.weight").shape[1]
-            network.set_submodule(last, self._blank_last_layer(width))
-            if sources := count_aggregators(self.weights):
-                network = AggregatingResNet(backbone.divide(network)[0], sources, classes)
-        network.load_state_dict(self.weights, assign=True)
-        return network.eval()
+        backbone = find_backbone(self.backbone)
+        return backbone.trained(self.weights, len(self.classes), self._blank_last_layer)
 
     def predictor(self, device: torch.device) -> nn.Module:
         """The same function, faster: BatchNorm folded into the convolutions, channels last."""
-        return _hastened(self._to_hasten(), device)
+        return _hastened(self._folded(), device)
 
     def halves(self, device: torch.device) -> tuple[nn.Module, nn.Module]:
         """As `predictor`, in two: up to the features that the last layer reads, and that layer."""
-        network = self._to_hasten()
+        network = self._folded()
         name = find_backbone(self.backbone).last_layer() + ".fc" * (self.head != "linear")
         last = network.get_submodule(name).to(device)
         network.set_submodule(name, nn.Identity())
         return _hastened(network, device), last
 
-    def _to_hasten(self) -> nn.Module:
-        is_resnet = type(find_backbone(self.backbone)) is ResNet
-        if not is_resnet or count_aggregators(self.weights):
-            return self.network()
-        body = FoldedResNet(self.weights)
-        fc = self._blank_last_layer(body.width)
-        fc.load_state_dict({key: self.weights[f"fc.{key}"] for key in fc.state_dict()}, assign=True)
-        return nn.Sequential(OrderedDict(body=body, fc=fc)).eval()
+    def _folded(self) -> nn.Module:
+        backbone = find_backbone(self.backbone)
+        return backbone.folded(self.weights, len(self.classes), self._blank_last_layer)
 
     def _blank_last_layer(self, width: int) -> nn.Module:
         with torch.device("meta"):
@@ -84,9 +69,5 @@ class Model:
 
 
 def _hastened(network: nn.Module, device: torch.device) -> nn.Module:
-    if isinstance(network, AggregatingResNet):
-        from torch.fx.experimental.optimization import fuse
-
-        network = fuse(network, inplace=True)
     use_winograd(network)
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

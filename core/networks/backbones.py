@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -13,8 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from unstyle.core.errors import InputError, first_line, nearest
+from unstyle.core.networks.aggregation import AggregatingResNet, count_aggregators
+from unstyle.core.networks.folded_resnet import FoldedResNet, Weights, fold_norms
 from unstyle.core.networks.stages import Mean, Stage, Stem, folded_layers
 from unstyle.core.preprocessing import Preprocessing
+
+LastLayer = Callable[[int], nn.Module]  # makes a blank one, for features of this width
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,22 @@ class Backbone(ABC):
         with torch.device("meta"):
             return self.plain(classes)
 
+    def trained(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:
+        """The network that holds these weights, ready to predict."""
+        with torch.random.fork_rng([]):
+            network = self._to_hold(weights, classes, last)
+        network.load_state_dict(weights, assign=True)
+        return network.eval()
+
+    def folded(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:
+        """As `trained`, with BatchNorm folded into the convolutions if their order is known."""
+        return self.trained(weights, classes, last)
+
+    def _to_hold(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:
+        network, name = self.blank(classes), self.last_layer()
+        network.set_submodule(name, last(network.get_parameter(f"{name}.weight").shape[1]))
+        return network
+
     def _refuse_size(self, size: int, remedy: str) -> InputError:
         return InputError(f"{self.name} cannot take image_size={size}; give {remedy}")
 
@@ -81,6 +101,19 @@ class ResNet(_OfTorchvision):
 
     def join(self, stages: Iterable[nn.Module], neck: nn.Module, last: nn.Module) -> nn.Module:
         return nn.Sequential(OrderedDict(folded_layers(stages), pool=neck, fc=last))
+
+    def folded(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:
+        if count_aggregators(weights):
+            return fold_norms(self.trained(weights, classes, last))
+        body = FoldedResNet(weights)
+        fc = last(body.width)
+        fc.load_state_dict({key: weights[f"fc.{key}"] for key in fc.state_dict()}, assign=True)
+        return nn.Sequential(OrderedDict(body=body, fc=fc)).eval()
+
+    def _to_hold(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:
+        if sources := count_aggregators(weights):
+            return AggregatingResNet(self.divide(self.blank(classes))[0], sources, classes)
+        return super()._to_hold(weights, classes, last)
 
 
 @dataclass(frozen=True)
@@ -176,19 +209,21 @@ class OfTimm(Backbone):
 
     def view(self, wanted: Preprocessing) -> Preprocessing:
         own = self.config.input_size[-1]
-        if wanted.image_size != own and not self._takes(wanted.image_size):
+        if wanted.image_size != own and not _takes(self.name, wanted.image_size):
             raise self._refuse_size(wanted.image_size, str(own))
         return replace(wanted, mean=tuple(self.config.mean), std=tuple(self.config.std))
 
     def blank(self, classes: int) -> nn.Module:
         return self.plain(classes)  # some compute buffers that they do not save
 
-    @torch.no_grad()
-    def _takes(self, size: int) -> bool:
-        with torch.random.fork_rng([]), suppress(RuntimeError, AssertionError):
-            self.plain(classes=2).eval()(torch.zeros(1, 3, size, size))
-            return True
-        return False
+
+@cache
+def _takes(backbone: str, size: int) -> bool:
+    """timm does not say, so the model is built and tried."""
+    with torch.no_grad(), torch.random.fork_rng([]), suppress(RuntimeError, AssertionError):
+        find_backbone(backbone).plain(classes=2).eval()(torch.zeros(1, 3, size, size))
+        return True
+    return False
 
 
 @cache

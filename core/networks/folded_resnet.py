@@ -4,6 +4,7 @@ It is built from the weights alone, because importing torchvision takes as long 
 """
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +29,16 @@ class FoldedResNet(nn.Module):
         parts = images.split(max(1, at_once))
         maps = [self.early(_pooled(self.stem(part)).relu_()) for part in parts]
         return self.late(torch.cat(maps)).mean((2, 3))
+
+
+def fold_norms(network: nn.Module) -> nn.Module:
+    """In place, in a network of torchvision's blocks, where a norm follows its convolution."""
+    for parent in list(network.modules()):
+        for (first, layer), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                parent.add_module(first, nn.utils.fuse_conv_bn_eval(layer, norm))
+                parent.add_module(second, nn.Identity())
+    return network
 
 
 class _Block(nn.Module):
