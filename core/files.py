@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from unstyle.core.errors import StorageError
+from unstyle.core.errors import InputError, StorageError
 from unstyle.core.places import Place, RemotePath
 
 
@@ -20,6 +20,16 @@ def atomic(path: Place) -> Iterator[Path]:
             commit(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_in(folder: Place, remedy: str = "give another --out") -> Iterator[None]:
+    """Make the folder, and turn the system's refusals into errors that a user can act on."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}; {remedy}") from error
 
 
 def write_text(path: Place, text: str) -> None:

@@ -1,13 +1,12 @@
 """`analyze`: shape bias on the cue-conflict stimuli, and A-distance between domains."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from unstyle.core.errors import InputError
-from unstyle.core.files import write_text
-from unstyle.core.places import Place, locate
+from unstyle.core.files import write_text, writing_in
+from unstyle.core.places import locate
 from unstyle.launch.image_files import Device, Places, decoder_on
 from unstyle.launch.measuring import Sides, measure, sides_of
 from unstyle.launch.stimuli import Stimuli
@@ -60,8 +59,8 @@ def analyze(
     first = locate(given[0])
     is_one_folder = len(given) == 1 and subjects[0].config is not None
     folder = locate(out or (first / "analysis" if is_one_folder else "analysis"))
-    with _writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    with writing_in(folder):
+        pass  # a refusal comes before the work
 
     measurements = []
     for done, (subject, sides) in enumerate(work):
@@ -70,7 +69,7 @@ def analyze(
     on_progress(len(work), len(work))
     analysis = Analysis(measurements, list(dict.fromkeys(notes)), folder)
     title = f"Analysis of {first.name if len(given) == 1 else f'{len(work)} models'}"
-    with _writing(folder):
+    with writing_in(folder):
         write_text(folder / "analysis.csv", analysis.csv())
         write_text(analysis.page, render_analysis(title, analysis))
     return analysis
@@ -92,13 +91,3 @@ def _sides(
         if shards.manifest.fingerprint != config["data"]["fingerprint"]:
             raise InputError(f"{run} was trained on other data than {place}; give its own")
         yield sides_of(config, shards, seed)
-
-
-@contextmanager
-def _writing(folder: Place) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"cannot write in {folder}: {error.strerror}; give another --out"
-        ) from error

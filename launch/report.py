@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from unstyle.core.errors import InputError, unknown
-from unstyle.core.files import write_text
+from unstyle.core.files import write_text, writing_in
 from unstyle.core.places import Place, listing, locate
 from unstyle.launch.gathering import index_of, run_in
 from unstyle.launch.layers import flatten
@@ -59,14 +59,9 @@ def report(
     details = [own for entry in everything if (own := _details(entry, place))]
     files = {name: write(results) for name, write in FORMATS.items()}
     files[results.page.name] = render_page(place.name, results, details)
-    try:
-        results.folder.mkdir(parents=True, exist_ok=True)
+    with writing_in(results.folder):
         for name, text in files.items():
             write_text(results.folder / name, text)
-    except OSError as error:
-        raise InputError(
-            f"cannot write in {results.folder}: {error.strerror}; give another --out"
-        ) from error
     return results
 
 

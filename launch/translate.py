@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from unstyle.core.errors import InputError, unknown
-from unstyle.core.files import atomic
+from unstyle.core.files import atomic, writing_in
 from unstyle.core.generator import Generator
 from unstyle.core.networks.stargan import Translator, to_signed
 from unstyle.core.places import locate
@@ -111,9 +111,5 @@ def _style_of(
 
 
 def _write(file: Path, pixels: Pixels) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(file) as partial:
-            Image.fromarray(pixels).save(partial, "PNG", compress_level=1)
-    except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}; choose another --out") from error
+    with writing_in(file.parent), atomic(file) as partial:
+        Image.fromarray(pixels).save(partial, "PNG", compress_level=1)
