@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import save
 
 from unstyle.core.errors import InputError
 from unstyle.core.files import atomic
@@ -15,18 +15,23 @@ from unstyle.core.places import Place, local_copy
 
 FORMAT_VERSION = 1
 
+Tensor = Any  # torch's or NumPy's: copying a model need not wait for torch
+Framework = Literal["pt", "numpy"]
+
 
 def write_tensors(path: Place, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
     # One metadata key keeps the bytes reproducible: safetensors writes several in random order.
     header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors)}
     metadata = {"unstyle": json.dumps({**header, **facts})}
     with atomic(path) as partial:
-        partial.write_bytes(save(dict(tensors), metadata))
+        partial.write_bytes(save({key: np.asarray(own) for key, own in tensors.items()}, metadata))
 
 
-def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(
+    path: Place, framework: Framework = "pt"
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and facts of a file. A damaged one raises `SafetensorError`."""
-    with local_copy(path) as local, safe_open(local, framework="pt") as file:
+    with local_copy(path) as local, safe_open(local, framework) as file:
         facts = json.loads((file.metadata() or {}).get("unstyle", "{}"))
         version = facts.pop("format_version", None)
         if version is None:
@@ -42,16 +47,16 @@ def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
     checksum = 0
     for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].numpy().data, checksum)
+        checksum = zlib.crc32(np.asarray(tensors[name]).data, checksum)
     return checksum
 
 
 def read_model(
-    path: Place, kind: Literal["classifier", "generator"]
+    path: Place, kind: Literal["classifier", "generator"], framework: Framework = "pt"
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The weights and the card of a finished model, which must be of this kind."""
     try:
-        weights, card = read_tensors(path)
+        weights, card = read_tensors(path, framework)
     except SafetensorError as error:
         raise InputError(f"{path} is damaged or not a model; copy it again") from error
     found = card.pop("kind", "checkpoint")

@@ -1,4 +1,4 @@
-"""Using a finished run: `evaluate`, `predict` and `export`."""
+"""Using a finished run: `evaluate` and `predict`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,7 +11,6 @@ import torch
 from unstyle.core.errors import InputError
 from unstyle.core.evaluation import Score
 from unstyle.core.model import Model
-from unstyle.core.onnx_export import write_onnx
 from unstyle.core.places import locate
 from unstyle.core.ranks import Ranks
 from unstyle.launch.image_files import Device, Places, decoder_on, file_batches, image_paths, tuned
@@ -99,20 +98,6 @@ def predict(run: str | Path, images: Places, *, device: Device = "auto") -> Iter
     model = Model.load(model_file(locate(run)))
     paths = image_paths(images)
     return _predictions(model, paths, tuned(device))
-
-
-def export(run: str | Path, file: str | Path) -> None:
-    """Write a finished run's model, class names and preprocessing as `.safetensors` or `.onnx`."""
-    path = Path(file)
-    writers = {".safetensors": Model.save, ".onnx": write_onnx}
-    if path.suffix.lower() not in writers:
-        raise InputError(f"cannot export to {path}; end the name in .safetensors or .onnx")
-    model = Model.load(model_file(locate(run)))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        writers[path.suffix.lower()](model, path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from error
 
 
 def _predictions(model: Model, paths: list[Path], device: torch.device) -> Iterator[Prediction]:

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from unstyle.launch.cluster.jobs import submit
     from unstyle.launch.demo import demo
     from unstyle.launch.doctor import doctor
+    from unstyle.launch.export import export
     from unstyle.launch.generator_scores import evaluate_generator
-    from unstyle.launch.inference import evaluate, export, predict
+    from unstyle.launch.inference import evaluate, predict
     from unstyle.launch.report import report
     from unstyle.launch.sweep import sweep
     from unstyle.launch.train import train
@@ -52,8 +53,9 @@ _HOMES = {
     "launch.cluster.jobs": ("submit",),
     "launch.demo": ("demo",),
     "launch.doctor": ("doctor",),
+    "launch.export": ("export",),
     "launch.generator_scores": ("evaluate_generator",),
-    "launch.inference": ("evaluate", "export", "predict"),
+    "launch.inference": ("evaluate", "predict"),
     "launch.report": ("report",),
     "launch.sweep": ("sweep",),
     "launch.translate": ("translate",),
