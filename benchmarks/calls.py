@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.soak import gauged
-from unstyle.launch.image_files import decoder_on
+from unstyle.launch.image_files import tuned
 from unstyle.launch.settings import Settings
 from unstyle.shards.cropper import Cropper
 from unstyle.shards.dataset import ShardSet
+from unstyle.shards.decoders import open_decoder
 from unstyle.shards.loader import Loader, Supply
 from unstyle.shards.order import Pool
 
@@ -23,7 +24,8 @@ def load(shards: Path, count: int) -> None:
     data, settings = ShardSet(shards), Settings()
     pools = [Pool(data.rows(name)) for name in sorted(data.manifest.domains)[1:]]
     supplies = {"source": Supply(pools, settings.batch_size, np.arange(len(data.manifest.classes)))}
-    with closing(Loader(data, Cropper(decoder_on("cpu")), settings.preprocessing)) as loader:
+    cropper = Cropper(open_decoder("auto", tuned("cpu")))
+    with closing(Loader(data, cropper, settings.preprocessing)) as loader:
         for _ in loader.training_batches(supplies, settings.augment, 0, range(1, count + 1)):
             pass
 

@@ -1,10 +1,11 @@
 """From users' image files to a network's input."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,7 @@ from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import centre_boxes
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.decoders import Decoder, open_decoder
+from unstyle.shards.decoders.pillow import PillowDecoder, rgb_pixels
 from unstyle.shards.images import (
     MAX_PIXELS,
     MAX_SIDE,
@@ -48,7 +50,8 @@ def tuned(device: Device) -> torch.device:
 
 
 def decoder_on(device: Device) -> Decoder:
-    return open_decoder("auto", tuned(device))
+    chosen = tuned(device)
+    return PillowDecoder() if chosen.type == "cpu" else open_decoder("auto", chosen)
 
 
 def image_paths(places: Places) -> list[Path]:
@@ -62,24 +65,29 @@ def image_paths(places: Places) -> list[Path]:
     return paths
 
 
+def crop_file(path: Path, view: Preprocessing) -> Tensor | str:
+    """A batch of one crop, or why the file has none.
+
+    Pillow has to decode each file to judge it, so its pixels are the ones used.
+    """
+    try:
+        pixels = _pixels(path)
+    except UnusableImageError as error:
+        return str(error)
+    return crop_on_cpu([pixels], centre_boxes(np.array([pixels.shape[:2]]), view), view.image_size)
+
+
 def file_batches(
-    paths: list[Path], device: torch.device, view: Preprocessing
+    paths: list[Path],
+    device: torch.device,
+    view: Preprocessing,
+    crop: Callable[[Path, Preprocessing], Tensor | str] = crop_file,
 ) -> Iterator[FileBatch]:
-    """Pillow has to decode each file to judge it, so its pixels are the ones used."""
-
-    def crop(path: Path) -> Tensor | str:
-        try:
-            pixels = torch.from_dlpack(np.asarray(_picture(path)))
-        except UnusableImageError as error:
-            return str(error)
-        boxes = centre_boxes(np.array([pixels.shape[:2]]), view)
-        return crop_on_cpu([pixels], boxes, view.image_size)
-
     with ThreadPoolExecutor(usable_cores()) as pool:
         for start in range(0, len(paths), SCORING_BATCH):
             part = paths[start : start + SCORING_BATCH]
             # Not ahead of the caller: a network's threads wait for any one that loses its core.
-            crops = list(pool.map(crop, part))
+            crops = list(pool.map(crop, part, repeat(view)))
             errors = [own if isinstance(own, str) else None for own in crops]
             usable = [own for own in crops if isinstance(own, Tensor)]
             yield FileBatch(
@@ -88,7 +96,7 @@ def file_batches(
             )
 
 
-def _picture(path: Path) -> Image.Image:
+def _pixels(path: Path) -> Tensor:
     """Upright and in RGB. A JPEG or PNG that needs no more than that is decoded only once."""
     data = read_image(path)
     with suppress(Exception):  # standardizing then mends the file, or names the cause
@@ -97,10 +105,5 @@ def _picture(path: Path) -> Image.Image:
         fits = image.width * image.height <= MAX_PIXELS and max(image.size) <= MAX_SIDE
         if fits and image.mode in ("RGB", "L") and not image.has_transparency_data:
             ImageOps.exif_transpose(image, in_place=True)
-            return _in_rgb(image)
-    return _in_rgb(Image.open(io.BytesIO(standardize_bytes(data).data)))
-
-
-def _in_rgb(image: Image.Image) -> Image.Image:
-    image.load()
-    return image if image.mode == "RGB" else image.convert("RGB")
+            return rgb_pixels(image)
+    return rgb_pixels(Image.open(io.BytesIO(standardize_bytes(data).data)))

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from tests.support import distance, encode, picture, write_files
 from unstyle.core.preprocessing import Preprocessing
-from unstyle.launch.image_files import file_batches
+from unstyle.launch.image_files import decoder_on, file_batches
 from unstyle.shards.augmentation import centre_boxes
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.cropper import Cropper
@@ -47,6 +47,12 @@ def test_a_file_gives_the_pixels_of_its_packed_form(name, tmp_path):
     crops = cropper.crop(lambda _: packed.data, [0], sizes, centre_boxes(sizes, VIEW), 32)
     allowed = 0.02 if name == "turned.jpg" else 0  # a level, as packing compresses that one again
     assert distance(batch.images, to_network_input(crops, VIEW)) <= allowed
+
+
+def test_scoring_on_a_cpu_sees_the_pixels_that_training_does(tmp_path):
+    files = [standardize(path).data for path in write_files(tmp_path, USABLE).iterdir()]
+    scored, trained = decoder_on("cpu").decode(files), open_decoder("auto", CPU).decode(files)
+    torch.testing.assert_close(scored, trained, atol=0, rtol=0)
 
 
 def test_a_file_that_packing_rejects_is_rejected_for_the_same_cause(tmp_path):
