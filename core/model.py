@@ -64,7 +64,8 @@ class Model:
     @classmethod
     def load(cls, path: Place) -> Self:
         weights, card = read_model(path, "classifier")
-        view = Preprocessing(**card["preprocessing"])
+        stated = card["preprocessing"]
+        view = Preprocessing(**stated | {key: tuple(stated[key]) for key in ("mean", "std")})
         return cls(card["backbone"], card["classes"], view, weights, card.get("head", "linear"))
 
 

@@ -1,4 +1,4 @@
-"""One model's shape bias and A-distances, with one pass over each image."""
+"""One model's shape bias and A-distances, with at most one pass over each image."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -55,16 +55,22 @@ def measure(
 ) -> Measurement:
     """What cannot be measured is None, and `notes` is told why."""
     model, categories = subject.load()
-    name, view = subject.origin.name, model.preprocessing
-    extractor, last_layer = model.halves(cropper.decoder.device)
+    name, view, device = subject.origin.name, model.preprocessing, cropper.decoder.device
+    extractor, last_layer = model.halves(device)
 
     def features(batches: Iterable[Tensor]) -> Tensor:
         return torch.cat([extractor(images) for images in batches]).cpu()
 
     cues, others = None, {}
     if stimuli is not None:
-        others["stimuli"] = features(stimuli.batches(cropper, view))
-        cues = score_cues(last_layer.cpu()(others["stimuli"]), stimuli.cues, categories)
+        # Only the images that either figure will use go through the network.
+        scored = [row for row, own in enumerate(stimuli.cues) if own.conflict_among(categories)]
+        count = 0 if sides is None else len(sides.sources)
+        compared = drawn(np.arange(len(stimuli.cues)), count, seed)
+        if rows := sorted({*scored, *compared.tolist()}):
+            shown = features(stimuli.batches(rows, device, view))
+            others["stimuli"] = shown[np.searchsorted(rows, compared)]
+            cues = score_cues(last_layer.cpu()(shown), [stimuli.cues[n] for n in rows], categories)
         if cues is None:
             notes.append(f"{name} has no shape bias: it knows both cues of no conflicting image.")
         elif len(categories) < len(IMAGENET_CATEGORIES):

@@ -90,6 +90,12 @@ def test_a_run_has_every_figure(real, stimuli, tmp_path):
     assert float(line["to_target.usual"]) == model["to_target"]["usual"]
 
 
+def test_stimuli_that_no_figure_uses_are_not_read(real, stimuli, tmp_path):
+    more = write_files(shutil.copytree(stimuli, tmp_path / "more"), {"oven2-oven1.png": b"?"})
+    [model] = analyze(real / "model.safetensors", stimuli=more, out=tmp_path).models
+    assert model.cues.shape_bias == 25
+
+
 def test_no_training_image_stands_for_the_sources(real, shards):
     data, config = ShardSet(shards), read_config(RunFolder(real))
     sides = sides_of(config, data, seed=0)
