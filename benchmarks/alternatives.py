@@ -5,11 +5,14 @@ It imports nothing of unstyle, and each function imports only what a script of i
 
 import json
 import os
+import re
 import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from random import Random
 from statistics import fmean, median
 from typing import Any
 
@@ -74,7 +77,7 @@ def evaluate(weights: Place, *domains: str) -> None:
 def predict(weights: Place, place: Place) -> None:
     import torch
 
-    network, files = _trained(weights), _Files(place, _view())
+    network, files = _trained(weights), _Files(_paths(place), _view())
     with torch.inference_mode():
         for inputs, names in _batches(files, 64):
             chances, labels = network(inputs).softmax(1).max(1)
@@ -95,7 +98,7 @@ def translate(weights: Place, place: Place, out: str) -> None:
     view = T.Compose([T.Resize((256, 256)), T.ToTensor(), T.Normalize(0.5, 0.5)])
     Path(out).mkdir()
     with torch.inference_mode():
-        for inputs, names in _batches(_Files(place, view), 8):
+        for inputs, names in _batches(_Files(_paths(place), view), 8):
             styles = mapping(torch.randn(len(inputs), 16), torch.zeros(len(inputs)).long())
             for name, fake in zip(names, generator(inputs, styles), strict=True):
                 save_image(fake / 2 + 0.5, Path(out, f"{Path(name).stem}.png"))
@@ -123,10 +126,73 @@ def report(runs: Place) -> None:
     print({cell: fmean(scores) for cell, scores in cells.items()})
 
 
+def tabulate(runs: Place, file: Place) -> None:
+    """A line for each run, from the three files that unstyle reads."""
+    import csv
+
+    import yaml
+
+    with Path(file).open("w") as out:
+        for path in Path(runs).rglob("config.yaml"):
+            config = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+            result = json.loads(path.with_name("result.json").read_bytes())
+            journal = map(json.loads, path.with_name("metrics.jsonl").read_text().splitlines())
+            speed = fmean(record["images_per_second"] for record in journal)
+            what = config["method"], config["target"], config["settings"]["seed"]
+            csv.writer(out).writerow([*what, result["target_accuracy"], speed])
+
+
+def analyze(images: str, count: str, stimuli: str, classes: str, *weights: str) -> list[Any]:
+    """Each model's shape bias, and its errors in telling `count` source images from the others.
+
+    The first domain is the target. `images` or `stimuli` may be empty.
+    """
+    import torch
+
+    names, networks, draw = classes.split(","), list(map(_trained, weights)), Random(0).sample
+    heads = [network.fc for network in networks]
+    for network in networks:
+        network.fc = torch.nn.Identity()
+    shown = _paths(stimuli) if stimuli else []
+    cues = {path: re.findall("[a-z]+", path.stem) for path in shown}
+    conflicts = [path for path, own in cues.items() if len({*own} & {*names}) == 2]
+    sides = []
+    if images:
+        target, *sources = map(_paths, sorted(Path(images).iterdir()))
+        sides = [draw(own, int(count)) for own in ([*chain(*sources)], target, shown) if own]
+    rows = {path: row for row, path in enumerate(dict.fromkeys(chain(conflicts, *sides)))}
+    found = []
+    with torch.inference_mode():
+        batches = _batches(_Files(list(rows), _view()), 64)
+        outputs = [[network(inputs) for network in networks] for inputs, _ in batches]
+        for head, *parts in zip(heads, *outputs, strict=True):
+            features = torch.cat(parts)
+            answers = zip(conflicts, head(features).argmax(1).tolist(), strict=False)
+            won = [cues[path].index(names[n]) for path, n in answers if names[n] in cues[path]]
+            pairs = (features[[rows[path] for path in sides[0] + own]] for own in sides[1:])
+            found.append([100 - 100 * fmean(won) if won else None, *map(_svm_error, pairs)])
+    print(found)
+    return found
+
+
+def _svm_error(halves: Any) -> float:
+    from sklearn.model_selection import cross_val_score
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import LinearSVC
+
+    svm = make_pipeline(StandardScaler(), LinearSVC(C=1 / halves.shape[1], dual=False))
+    sides = [2 * row >= len(halves) for row in range(len(halves))]
+    return 1 - cross_val_score(svm, halves.numpy(), sides, cv=5).mean()
+
+
+def _paths(place: Place) -> list[Path]:
+    return sorted(Path(place).rglob("*.*")) if Path(place).is_dir() else [Path(place)]
+
+
 class _Files:
-    def __init__(self, place: Place, view: Any) -> None:
-        self.paths = sorted(Path(place).rglob("*.*")) if Path(place).is_dir() else [Path(place)]
-        self.view = view
+    def __init__(self, paths: list[Path], view: Any) -> None:
+        self.paths, self.view = paths, view
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -19,6 +19,8 @@ from benchmarks import alternatives, calls
 from benchmarks.inputs import TINY, Inputs
 from benchmarks.step import stand_in
 from benchmarks.timing import Times, time_call, time_command
+from unstyle.core.analysis.categories import IMAGENET_CATEGORIES
+from unstyle.launch.run_folder import RunFolder
 from unstyle.shards.parallel import usable_cores
 
 Comparisons = Iterator[tuple[str, Times, Times | None]]  # a name, unstyle's and the script's
@@ -128,18 +130,53 @@ def _export(inputs: Inputs) -> Comparisons:
 
 
 def _report(inputs: Inputs) -> Comparisons:
-    many = f"{len(list(inputs.runs.iterdir()))} runs"
-    for name, runs in {"1 run": inputs.classifier[0], many: inputs.runs}.items():
-        yield name, _ours("report", runs, "--out", inputs.scratch / "page"), _plain("report", runs)
+    table = inputs.scratch / "table.csv"
+    for runs in (inputs.classifier[0], inputs.runs, inputs.long_runs):
+        name = f"{len(list(runs.rglob('config.yaml')))} runs"
+        ours = _ours("report", runs, "--out", inputs.scratch / "page")
+        yield name, ours, _plain("tabulate", runs, table)
+        yield f"{name}, beside the scores alone", ours, _plain("report", runs)
     ours = _call(calls.into_new_folder, unstyle.report, runs)
-    yield f"{name}, in Python", ours, _call(alternatives.report, runs)
+    yield f"{name}, in Python", ours, _call(alternatives.tabulate, runs, table)
+
+
+def _shape_bias(inputs: Inputs) -> Comparisons:
+    (model, weights), classes = inputs.categorizer, ",".join(IMAGENET_CATEGORIES)
+    ours = _ours("analyze", model, "--stimuli", inputs.stimuli, "--out", inputs.scratch / "page")
+    yield _counted(inputs.stimuli), ours, _plain("analyze", "", 0, inputs.stimuli, classes, weights)
+
+
+def _a_distance(inputs: Inputs) -> Comparisons:
+    """The script draws as many images as a run holds out. Its time is the same for any weights."""
+
+    def sides(run: Path, images: Path) -> tuple[str, str]:
+        result = RunFolder(run).read_result()
+        held_out = sum(result["domains"][name]["images"] for name in result["sources"])
+        return str(images), str(min(held_out, result["domains"][inputs.target]["images"]))
+
+    (run, weights), out = inputs.classifier, ("--out", inputs.scratch / "page")
+    classes = ",".join(RunFolder(run).read_result()["classes"])
+    words = *sides(run, inputs.few), "", classes, weights
+    yield f"{words[1]} a side", _ours("analyze", run, *out), _plain("analyze", *words)
+    ours = _call(calls.into_new_folder, unstyle.analyze, run)
+    yield f"{words[1]} a side, in Python", ours, _call(alternatives.analyze, *words)
+
+    settings = {"image_size": 224, "steps": 1, "validation.fraction": 0.3}
+    run = inputs.run("held-out", inputs.many, **settings)
+    twin = shutil.copytree(run, inputs.scratch / "twin")
+    words = *sides(run, inputs.many), str(inputs.stimuli), classes, weights
+    yield (
+        f"2 runs, {words[1]} a side, also to the stimuli",
+        _ours("analyze", run, twin, "--stimuli", inputs.stimuli, *out),
+        _plain("analyze", *words, weights),
+    )
 
 
 PARTS: dict[str, Callable[[Inputs], Comparisons]] = {
     part.__name__.removeprefix("_"): part
     for part in (
         *(_start, _inspect, _train, _checkpoints, _loader),
-        *(_evaluate, _predict, _translate, _export, _report),
+        *(_evaluate, _predict, _translate, _export, _report, _shape_bias, _a_distance),
     )
 }
 
@@ -185,13 +222,15 @@ def measure(inputs: Inputs, parts: Sequence[str]) -> dict[str, dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, help="DOMAIN/CLASS/FILE; by default, synthetic")
+    parser.add_argument("--stimuli", type=Path, help="cue-conflict images; by default, stand-ins")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--count", type=int, default=640, help="the images in a large input")
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the scripts use none
     with tempfile.TemporaryDirectory() as scratch:
         images = (options.images or stand_in(Path(scratch, "images"))).absolute()
-        results = measure(Inputs(images, Path(scratch), options.count), options.parts)
+        stimuli = options.stimuli and options.stimuli.absolute()
+        results = measure(Inputs(images, Path(scratch), options.count, stimuli), options.parts)
     print(json.dumps({"cores": usable_cores(), "results": results}, indent=1))
 
 
