@@ -132,7 +132,7 @@ def _export(inputs: Inputs) -> Comparisons:
 def _report(inputs: Inputs) -> Comparisons:
     table = inputs.scratch / "table.csv"
     for runs in (inputs.classifier[0], inputs.runs, inputs.long_runs):
-        name = f"{len(list(runs.rglob('config.yaml')))} runs"
+        name = f"{len(list(runs.iterdir()))} runs" if runs != inputs.classifier[0] else "1 run"
         ours = _ours("report", runs, "--out", inputs.scratch / "page")
         yield name, ours, _plain("tabulate", runs, table)
         yield f"{name}, beside the scores alone", ours, _plain("report", runs)
@@ -149,22 +149,25 @@ def _shape_bias(inputs: Inputs) -> Comparisons:
 def _a_distance(inputs: Inputs) -> Comparisons:
     """The script draws as many images as a run holds out. Its time is the same for any weights."""
 
-    def sides(run: Path, images: Path) -> tuple[str, str]:
-        result = RunFolder(run).read_result()
-        held_out = sum(result["domains"][name]["images"] for name in result["sources"])
-        return str(images), str(min(held_out, result["domains"][inputs.target]["images"]))
+    def trained(images: Path, fraction: float) -> tuple[Path, list[str]]:
+        settings = {"image_size": 224, "steps": 1, "validation.fraction": fraction}
+        run = inputs.run(f"held-out-{images.name}", images, **settings)
+        counts = {
+            key: own["images"] for key, own in RunFolder(run).read_result()["domains"].items()
+        }
+        return run, [str(images), str(min(counts.pop(inputs.target), sum(counts.values())))]
 
-    (run, weights), out = inputs.classifier, ("--out", inputs.scratch / "page")
+    weights, out = inputs.classifier[1], ("--out", inputs.scratch / "page")
+    run, sides = trained(inputs.few, 0.4)
     classes = ",".join(RunFolder(run).read_result()["classes"])
-    words = *sides(run, inputs.few), "", classes, weights
+    words = *sides, "", classes, weights
     yield f"{words[1]} a side", _ours("analyze", run, *out), _plain("analyze", *words)
     ours = _call(calls.into_new_folder, unstyle.analyze, run)
     yield f"{words[1]} a side, in Python", ours, _call(alternatives.analyze, *words)
 
-    settings = {"image_size": 224, "steps": 1, "validation.fraction": 0.3}
-    run = inputs.run("held-out", inputs.many, **settings)
+    run, sides = trained(inputs.many, 0.3)
     twin = shutil.copytree(run, inputs.scratch / "twin")
-    words = *sides(run, inputs.many), str(inputs.stimuli), classes, weights
+    words = *sides, str(inputs.stimuli), classes, weights
     yield (
         f"2 runs, {words[1]} a side, also to the stimuli",
         _ours("analyze", run, twin, "--stimuli", inputs.stimuli, *out),
