@@ -1,7 +1,6 @@
 """Keeping two processes out of one folder, with locks that do not outlive their holders."""
 
 import fcntl
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from unstyle.core.errors import InputError, StorageError
 from unstyle.core.places import Place, RemotePath
+from unstyle.core.repeating import repeating
 
 LEASE_SECONDS = 20.0
 _RENEWALS_IN_A_LEASE = 8
@@ -49,24 +49,8 @@ def _leased(path: RemotePath, busy: str | None) -> Iterator[None]:
     """A store has no locks. The holder keeps writing its name and a new expiry into an object."""
     lease = _Lease(path)
     lease.acquire(busy)
-    released = threading.Event()
-
-    def renew() -> None:
-        while not released.wait(LEASE_SECONDS / _RENEWALS_IN_A_LEASE):
-            with suppress(StorageError):
-                if lease.is_ours():
-                    lease.write()
-
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
+    with repeating(lease.renew, LEASE_SECONDS / _RENEWALS_IN_A_LEASE, at_end=lease.release):
         yield
-    finally:
-        released.set()
-        renewer.join()
-        with suppress(StorageError):
-            if lease.is_ours():
-                path.unlink()
 
 
 class _Lease:
@@ -81,18 +65,28 @@ class _Lease:
             held = self._read()
             if held is None or held[1] < time.time():
                 with suppress(FileExistsError):
-                    self.write(only_if_absent=held is None)
-                if self.is_ours():
+                    self._write(only_if_absent=held is None)
+                if self._is_ours():
                     return
             elif busy and held != first:
                 raise BusyError(busy)
             time.sleep(LEASE_SECONDS / _RENEWALS_IN_A_LEASE / 4)
 
-    def is_ours(self) -> bool:
+    def renew(self) -> None:
+        with suppress(StorageError):
+            if self._is_ours():
+                self._write()
+
+    def release(self) -> None:
+        with suppress(StorageError):
+            if self._is_ours():
+                self._path.unlink()
+
+    def _is_ours(self) -> bool:
         held = self._read()
         return held is not None and held[0] == self._name
 
-    def write(self, *, only_if_absent: bool = False) -> None:
+    def _write(self, *, only_if_absent: bool = False) -> None:
         text = f"{self._name} {time.time() + LEASE_SECONDS}"
         self._path.write_bytes(text.encode(), only_if_absent=only_if_absent)
 

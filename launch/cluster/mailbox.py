@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 import ray
 
 from unstyle.core.events import Observer, Record
+from unstyle.core.repeating import repeating
 from unstyle.launch.cluster.messages import Mission, Note, Recorded
 from unstyle.launch.cluster.nodes import on_nodes
 
@@ -102,26 +104,18 @@ class Courier(Observer):
 @contextmanager
 def courier_for(context: Context, *, lone_name: str | None) -> Iterator[Courier]:
     """Carries this process's notes. With `lone_name`, the process is ended if it falls silent."""
-    courier, closed = Courier(context), threading.Event()
+    courier = Courier(context)
     loner = (ray.get_runtime_context().current_actor, lone_name) if lone_name else None
-
-    def go_round() -> None:
-        while not closed.wait(_SECONDS_BETWEEN_CALLS):
-            courier.call(loner)
-        courier.call()
-
+    call, patience = partial(courier.call, loner), context.mission.demand.timeout / 2
     logger = logging.getLogger("unstyle")
     handler = NoteTaker(courier.news, logging.WARNING if context.mission.is_sweep else logging.INFO)
-    logger.addHandler(handler)
-    courier.call(loner)
-    thread = threading.Thread(target=go_round, daemon=True)
-    thread.start()
-    try:
-        yield courier
-    finally:
-        logger.removeHandler(handler)
-        closed.set()
-        thread.join(context.mission.demand.timeout / 2)
+    call()  # so that work which is asked to stop does not begin
+    with repeating(call, _SECONDS_BETWEEN_CALLS, at_end=courier.call, patience=patience):
+        logger.addHandler(handler)
+        try:
+            yield courier
+        finally:
+            logger.removeHandler(handler)
 
 
 def drain(queue: SimpleQueue[T]) -> list[T]:
