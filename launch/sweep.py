@@ -1,7 +1,7 @@
 """`sweep`: run what a sweep file asks for and its folder lacks."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,10 +13,9 @@ from unstyle.core.places import Place, locate
 from unstyle.launch.cluster.messages import Ended, Ready, demand_of
 from unstyle.launch.cluster.supervisor import Driver, ray_driver
 from unstyle.launch.launchers import launched_count
-from unstyle.launch.layers import flatten, read_yaml
 from unstyle.launch.report import report
 from unstyle.launch.signals import StopRequest, stop_on_signals
-from unstyle.launch.sweeps.file import parse_sweep
+from unstyle.launch.sweeps.file import amended_sweep, sweep_content
 from unstyle.launch.sweeps.index import INDEX, read_index, write_index
 from unstyle.launch.sweeps.planner import Planner
 from unstyle.launch.sweeps.runs import Run, conduct
@@ -33,6 +32,8 @@ def sweep(
     *,
     out: str | Path,
     data: str | Path | None = None,
+    targets: Sequence[str] | None = None,
+    seeds: Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
     address: str | None = None,
 ) -> Results:
@@ -41,7 +42,9 @@ def sweep(
     Args:
         file: A sweep file, or its content.
         data: Shards to use in place of the file's.
-        settings: Settings that override the file's shared ones.
+        targets: Domains to hold out, in place of the file's.
+        seeds: Seeds in place of the file's.
+        settings: Settings that override the file's shared ones, and its shared search.
         address: A Ray cluster, as for `train`; by default, this machine alone.
 
     Returns:
@@ -49,9 +52,7 @@ def sweep(
     """
     if launched_count():
         raise InputError("a sweep starts its own workers; run it once, without a launcher")
-    content = dict(file) if isinstance(file, Mapping) else read_yaml(Path(file))
-    plan = parse_sweep(content | ({"data": str(data)} if data else {}))
-    plan = replace(plan, settings=flatten(plan.settings) | flatten(settings or {}))
+    plan = amended_sweep(sweep_content(file), settings, data=data, targets=targets, seeds=seeds)
     shards, folder = ShardSet(locate(plan.data)), locate(out)
     if not (folder / INDEX).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds files but no sweep; choose a new or empty --out")
@@ -83,7 +84,7 @@ def sweep(
 
 
 def _feed(planner: Planner, driver: Driver, folder: Place, stop: Callable[[], bool]) -> None:
-    room = 0
+    room, written = 0, planner.index.extent
     with counting("sweep") as show:
         while planner.running:
             match driver.receive():
@@ -91,23 +92,27 @@ def _feed(planner: Planner, driver: Driver, folder: Place, stop: Callable[[], bo
                     log.info("There is room for %d runs at once", slots)
                     room = 2 * slots  # a process that ends one run finds the next waiting
                 case Ended(str(name), failure) if name in planner.running:
-                    _announce(planner.ended(name, failure, was_stopped=stop()), failure)
+                    run = planner.ended(name, failure, was_stopped=stop())
+                    _announce(run, failure, *planner.progress())
             jobs = []
             while not stop() and len(planner.running) < room and (job := planner.next_job()):
                 jobs.append(job)
-            write_index(folder, planner.index)  # first, so that no run is of a forgotten point
+            if planner.index.extent != written:
+                write_index(folder, planner.index)  # first, so that no run is of a forgotten point
+                written = planner.index.extent
             for name, own in jobs:
                 driver.start(name, partial(conduct, own))
             show(*planner.progress())
 
 
-def _announce(run: Run, failure: Exception | None) -> None:
+def _announce(run: Run, failure: Exception | None, done: int, total: int) -> None:
+    title = f"[{done}/{total}] {run.name}"
     if run.failure:
-        log.warning("%s failed: %s", run.name, run.failure)
+        log.warning("%s failed: %s", title, run.failure)
     elif failure:
-        log.warning("%s: %s; trying again", run.name, str(failure).partition(";")[0])
+        log.warning("%s: %s; trying again", title, str(failure).partition(";")[0])
     elif run.result and "validation_accuracy" not in run.result:
-        log.info("%s has finished", run.name)
+        log.info("%s has finished", title)
     elif (score := run.latest_validation) is not None:
         when = "" if run.result else f" at step {max(run.validations)}"
-        log.info("%s: %.2f%% on source validation%s", run.name, score, when)
+        log.info("%s: %.2f%% on source validation%s", title, score, when)

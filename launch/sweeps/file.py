@@ -1,13 +1,16 @@
 """The sweep file. docs/sweeps.md explains its keys."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from unstyle.core.errors import InputError, unknown
 from unstyle.core.options import Options, bounded
+from unstyle.launch.layers import flatten, read_yaml
 from unstyle.launch.sweeps.index import Rule
 
 T = TypeVar("T", bound="_Part")
@@ -65,6 +68,37 @@ class SweepFile(_Part):
     def is_adaptive(self) -> bool:
         """Such a search runs on the first seed, and only its winner on the others."""
         return self.algorithm == "optuna" or self.asha is not None
+
+
+def sweep_content(file: str | Path | Mapping[str, Any]) -> dict[str, Any]:
+    return _as_in_a_file(file) if isinstance(file, Mapping) else read_yaml(Path(file))
+
+
+def amended_sweep(
+    content: Mapping[str, Any], settings: Mapping[str, Any] | None, **keys: Any
+) -> SweepFile:
+    """`keys` replace the file's unless they are None. A setting also ends its own shared search."""
+    sweep = parse_sweep({**content, **_stated(_as_in_a_file(keys))})
+    fixed = flatten(settings or {})
+    search = {
+        key: values
+        for key, values in flatten(sweep.search).items()
+        if not fixed.keys() & {key, key.rpartition(".")[0]}  # a range is KEY.min and so on
+    }
+    return replace(sweep, settings=flatten(sweep.settings) | fixed, search=search)
+
+
+def plain(value: Any) -> Any:
+    """For JSON: what a file would hold in place of an array, a range or a path."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, range) else str(value)
+
+
+def _as_in_a_file(content: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(content, default=plain))
 
 
 def parse_sweep(content: Mapping[str, Any]) -> SweepFile:

@@ -46,6 +46,15 @@ class Index:
     drawn: dict[str, list[Point]] = field(default_factory=dict)
     is_complete: bool = False  # nothing is left to run, unless it failed
 
+    @property
+    def extent(self) -> tuple[int, int, bool]:
+        """An index only grows while its sweep runs, so this changes whenever it does."""
+        return (
+            sum(len(cell.candidates) for cell in self.cells),
+            len(self.failures),
+            self.is_complete,
+        )
+
 
 def write_index(folder: Place, index: Index) -> None:
     content = {"format_version": FORMAT_VERSION, **asdict(index)}

@@ -2,14 +2,16 @@
 
 import math
 import shutil
+from pathlib import Path
 from statistics import median
 
+import numpy as np
 import pytest
 
 from tests.support import TINY
 from unstyle import InputError, TrainingError, pack, report
 from unstyle.core.ranks import Ranks
-from unstyle.launch.sweeps.file import parse_sweep
+from unstyle.launch.sweeps.file import amended_sweep, parse_sweep, sweep_content
 from unstyle.launch.sweeps.index import INDEX, read_index, write_index
 from unstyle.launch.sweeps.planner import Planner
 from unstyle.launch.sweeps.runs import conduct
@@ -171,6 +173,34 @@ def test_a_shared_key_goes_to_the_methods_that_have_it(shards, tmp_path):
         "ablated": 1,
     }
     assert (len(cells), cells[0].column) == (3 * 12, "flat → neon")
+
+
+def test_a_mapping_may_hold_paths_ranges_and_arrays():
+    given = {"data": Path("a"), "methods": "erm", "seeds": range(2)}
+    given["search"] = {"optimizer.lr": np.logspace(-2, -1, 2)}
+    sweep = parse_sweep(sweep_content(given))
+    assert (sweep.data, sweep.seeds, sweep.search) == ("a", [0, 1], {"optimizer.lr": [0.01, 0.1]})
+
+
+def test_a_command_narrows_its_file():
+    search = {"dropout": [0, 0.5], "optimizer": {"lr": {"min": 0.1, "max": 1}, "momentum": [0, 1]}}
+    content = {"data": "a", "methods": "erm", "seeds": [0, 1], "search": search}
+    fixed = {"dropout": "0.1", "optimizer.lr": "0.3"}
+    sweep = amended_sweep(content, fixed, data=None, targets=["neon"], seeds=["7"])
+    assert (sweep.data, sweep.seeds, [own.target for own in sweep.targets]) == ("a", [7], ["neon"])
+    assert (sweep.settings, sweep.search) == (fixed, {"optimizer.momentum": [0, 1]})
+
+
+def test_an_index_never_changes_without_its_extent(shards, tmp_path):
+    search = {"optimizer.lr": {"min": 0.01, "max": 1}}
+    planner = planner_of(shards, tmp_path, search=search, algorithm="optuna", trials=4)
+    states = [(planner.index.extent, repr(planner.index))]
+    while found := planner.next_job():
+        states.append((planner.index.extent, repr(planner.index)))
+        planner.ended(found[0], TrainingError("no luck"))
+        states.append((planner.index.extent, repr(planner.index)))
+    states.append((planner.index.extent, repr(planner.index)))
+    assert len(states) > len(set(states)) == len(dict(states))
 
 
 @pytest.mark.parametrize(
