@@ -46,6 +46,11 @@ def _connect(mission: Mission, scratch: Path) -> None:
     try:
         ray.init(mission.address, runtime_env={"env_vars": variables} if variables else None)
     except Exception as error:  # a missing cluster, another version and a wrong token all differ
+        if mission.address == "auto" and isinstance(error, ConnectionError):
+            raise InputError(
+                "no Ray cluster answers on this machine; leave --address out to work here alone, "
+                "or give a cluster's dashboard as --address http://HOST:8265"
+            ) from error
         raise InputError(
             f"cannot join the Ray at {mission.address} ({first_line(error)}); run this on one of "
             "its nodes with its token, or give its dashboard as --address http://HOST:8265"

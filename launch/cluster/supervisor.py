@@ -7,7 +7,6 @@ process, which asks for a checkpoint, and Ray's environment never touches the us
 import logging
 import os
 import pickle
-import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +17,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from unstyle.core.errors import InputError, TrainingError, first_line
+from unstyle.core.errors import InputError, TrainingError
 from unstyle.core.events import Observer
 from unstyle.core.files import growing
 from unstyle.core.places import Place
+from unstyle.launch.cluster.addresses import require_head
 from unstyle.launch.cluster.messages import (
     Demand,
     Ended,
@@ -36,7 +36,6 @@ from unstyle.launch.cluster.messages import (
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
-_CONNECT_SECONDS = 10
 
 
 def run_on_ray(
@@ -108,8 +107,8 @@ def ray_driver(
     """The driver lets go of Ray when its pipe closes, however this process ends."""
     if find_spec("ray") is None:
         raise InputError("several workers and sweeps need Ray; pip install 'ray[train,tune]'")
-    if address not in (None, "auto"):
-        _require_head(str(address))
+    if address is not None:
+        require_head(address)
     ours, theirs = Pipe()
     with growing(output) as file:
         with theirs, file.local.open("ab") as lines:
@@ -126,19 +125,3 @@ def ray_driver(
         with process, ours:
             ours.send(Mission(demand, address, Path.home(), Path.cwd()))
             yield Driver(ours, output, stop)
-
-
-def _require_head(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
-    host, _, port = address.rpartition(":")
-    if "://" in address or not port.isdecimal():
-        raise InputError(
-            f"the address cannot be {address!r}; give auto, or the head's HOST:PORT; "
-            "a dashboard's http://HOST:PORT takes a job from `unstyle.submit`"
-        )
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise InputError(
-            f"no Ray answers at {address} ({first_line(error)}); check --address"
-        ) from error

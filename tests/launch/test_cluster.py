@@ -97,10 +97,19 @@ def test_what_cannot_be_met_is_refused(nodes, tmp_path):
         (nodes.shared / "gpus", ["device=cuda"], "need 1 GPU each"),
         (tmp_path, [], f"the node {OTHER} does not see"),
         (tmp_path, ["--address", f"{HEAD}:1"], "no Ray answers"),
+        (tmp_path, ["--address", DASHBOARD.removeprefix("http://")], f"give {DASHBOARD}"),
     ]:
         process = run(on_cluster(nodes, out, {}, *words))
         assert process.returncode == 2
         assert cause in last_line(process)
+
+
+def test_auto_without_a_cluster_says_to_leave_it_out(shards, tmp_path):
+    # Ray looks for a cluster in its temporary folder, and then among all processes.
+    alone = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "env", f"RAY_TMPDIR={tmp_path}"]
+    process = run([*alone, *train_command(shards, tmp_path / "run", "--address", "auto")])
+    assert process.returncode == 2
+    assert "leave --address out" in last_line(process)
 
 
 def test_sagnet_outlasts_a_full_disk_a_killed_driver_and_a_torn_checkpoint(nodes, shards, tmp_path):
@@ -190,9 +199,23 @@ def test_stopping_a_job_writes_a_checkpoint(nodes):
 
 
 def test_a_job_that_is_waited_for_shows_its_failure(nodes):
-    process = run(on_cluster(nodes, nodes.shared / "job", {"steps": 0}, "--address", DASHBOARD))
+    words = ["--address", DASHBOARD, "--target", "stripped"]
+    process = run(on_cluster(nodes, nodes.shared / "job", {}, *words))
     assert process.returncode == 1
-    assert "unstyle: steps cannot be '0'" in process.stderr
+    assert "unstyle: unknown domain 'stripped'" in process.stderr
+
+
+def test_a_notebook_can_follow_a_job(nodes):
+    script = f"""if True:
+        import asyncio, unstyle
+        async def cell():
+            request = dict(method="erm", data="/nowhere", target="neon", out="run")
+            unstyle.submit("train", address="{DASHBOARD}", wait=True, **request)
+        asyncio.run(cell())
+    """
+    process = run(nodes.on(HEAD, [sys.executable, "-c", script]))
+    assert "unstyle: cannot read /nowhere" in process.stderr
+    assert "has failed" in process.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("fault", ["cut link", "killed node"])
