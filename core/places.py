@@ -121,6 +121,13 @@ def locate(where: str | Place) -> Place:
     return Path(str(where).removeprefix("file://")).expanduser().absolute()
 
 
+def local_path(where: str | Path) -> Path:
+    """For output that cannot go to a store: `Path` would make a local folder called `s3:`."""
+    if isinstance(locate(where), RemotePath):
+        raise InputError(f"this cannot be written to {where}; give a local path, and upload it")
+    return Path(str(where).removeprefix("file://")).expanduser()
+
+
 def listing(folder: Place, pattern: str) -> list[Place]:
     """The matching files directly inside a folder, by name."""
     found: list[Place] = [*folder.glob(pattern)]

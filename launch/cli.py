@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 import unstyle
 from unstyle.core.errors import InputError
-from unstyle.core.places import locate
+from unstyle.core.places import local_path, locate
 from unstyle.launch import tables
 from unstyle.launch.launchers import launched_rank
 from unstyle.launch.program import as_program
@@ -30,11 +30,12 @@ app = typer.Typer(
 # Text, since a Path would drop one slash of s3://.
 Run = Annotated[str, Argument(metavar="RUN", help="The folder of a finished run.")]
 Data = Annotated[str, Option(metavar="SHARDS", help="A folder made by `unstyle pack`.")]
+LocalFolder = Annotated[Path, Option(metavar="DIR", parser=local_path, help="Where to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute.")]
 Assignments = Annotated[
     list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Settings, such as steps=300 image_size=64."),
+    Argument(metavar="KEY=VALUE", help="Settings, such as steps=300 image_size=64."),
 ]
 Address = Annotated[
     str | None,
@@ -60,7 +61,7 @@ def _program(
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("runs/demo"),
+    out: LocalFolder = Path("runs/demo"),
 ) -> None:
     """Train ERM and SagNet on synthetic shapes, with no download."""
     tables.show_comparison(unstyle.demo(out))
@@ -117,7 +118,7 @@ def inspect(
     verify: Annotated[bool, Option("--verify", help="Check every shard's checksum.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Count the images of a packed data set, and name its duplicates and rejects."""
+    """Count a data set's images, duplicates and rejects."""
     summary = unstyle.inspect(shards, verify=verify)
     if as_json:
         print(json.dumps(summary, indent=1))
@@ -171,6 +172,8 @@ def sweep(
     out: Annotated[str, Option(metavar="DIR", help="The folder of all its runs.")],
     assignments: Assignments = None,
     data: Annotated[str | None, Option(metavar="SHARDS", help="In place of the file's.")] = None,
+    targets: Annotated[str | None, Option(metavar="A,B", help="In place of the file's.")] = None,
+    seeds: Annotated[str | None, Option(metavar="0,1", help="In place of the file's.")] = None,
     address: Address = None,
     detach: Detach = False,
 ) -> None:
@@ -179,6 +182,7 @@ def sweep(
 
     settings = parse_assignments(assignments or [])
     request: dict[str, Any] = {"file": file, "out": out, "data": data, "settings": settings}
+    request |= {"targets": _names(targets), "seeds": _names(seeds)}
     if not _submitted("sweep", request, address, detach):
         tables.show_sweep(unstyle.sweep(**request, address=address))
 
@@ -192,7 +196,7 @@ def report(
     ] = None,
     out: Annotated[str | None, Option(metavar="DIR", help="[default: DIR/report]")] = None,
 ) -> None:
-    """Print the results table, and write it as HTML, Markdown, LaTeX and CSV."""
+    """Tabulate results as HTML, Markdown, LaTeX and CSV."""
     tables.show_report(unstyle.report(folder, selection=selection, out=out))
 
 
@@ -200,15 +204,21 @@ def report(
 def monitor(
     runs: Annotated[str, Argument(metavar="RUNS", help="The folder above the runs to watch.")],
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="For runs in an object store: a local folder.")
+        Path | None,
+        Option(
+            metavar="DIR", parser=local_path, help="For runs in an object store: a local folder."
+        ),
     ] = None,
 ) -> None:
-    """Write the files with which Prometheus and Grafana watch a folder of runs."""
+    """Set Prometheus and Grafana up to watch a folder of runs."""
     from unstyle.monitoring.watching import mirror_targets
 
     folder = unstyle.monitor(runs, out=out)
     print("Start both servers, and open http://127.0.0.1:3000:")
     print(f"  docker compose -f {shlex.quote(str(folder / 'compose.yaml'))} up")
+    print("Or without Docker, Prometheus alone:")
+    config = shlex.quote(f"--config.file={folder / 'prometheus.yml'}")
+    print(f"  prometheus {config} --web.listen-address=127.0.0.1:9090")
     if out:
         print("Keep this command running: it copies the ranks' addresses there.", flush=True)
         mirror_targets(locate(runs), folder)
@@ -248,7 +258,7 @@ def evaluate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score a classifier by domain and by class, or a generator by its translations."""
+    """Score a classifier, or a generator's translations."""
     from unstyle.launch.run_config import method_of
 
     scores: Mapping[str, Mapping[str, Any]]
@@ -292,7 +302,7 @@ def analyze(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Measure shape bias and the A-distance between domains, and plot them."""
+    """Measure and plot shape bias and A-distance."""
     request: dict[str, Any] = {"data": data, "stimuli": stimuli, "out": out, "seed": seed}
     with counting("analyze") as on_progress:
         analysis = unstyle.analyze(models, **request, device=device, on_progress=on_progress)
@@ -326,7 +336,7 @@ def predict(
 def translate(
     run: Run,
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("translations"),
+    out: LocalFolder = Path("translations"),
     to: Annotated[
         str | None, Option(metavar="A,B", help="Domains to translate into.  [default: all]")
     ] = None,
@@ -346,7 +356,10 @@ def translate(
 
 @app.command()
 def export(
-    run: Run, file: Annotated[Path, Argument(metavar="FILE", help="NAME.safetensors or NAME.onnx")]
+    run: Run,
+    file: Annotated[
+        Path, Argument(metavar="FILE", parser=local_path, help="NAME.safetensors or NAME.onnx")
+    ],
 ) -> None:
     """Write a run's model for use without unstyle."""
     unstyle.export(run, file)

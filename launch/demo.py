@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from unstyle.core.places import local_path
 from unstyle.launch.report import report
 from unstyle.launch.train import train
 from unstyle.shards.format import MANIFEST
@@ -31,17 +32,16 @@ def demo(out: str | Path = "runs/demo") -> dict[str, dict[str, Any]]:
     Returns each method's result. The runs are in `out/erm` and `out/sagnet`, and their report
     in `out/report`.
     """
-    shards = Path(out) / "shards"
+    folder = local_path(out)
+    shards = folder / "shards"
     if not (shards / MANIFEST).exists():
         log.info("Drawing and packing a synthetic data set: four shapes in four styles")
         with tempfile.TemporaryDirectory() as images:
             draw_shapes(Path(images), _IMAGES_OF_EACH_KIND)
             pack(images, shards)
     results = {
-        method: train(
-            method, data=shards, target=_TARGET, out=Path(out) / method, settings=_SETTINGS
-        )
+        method: train(method, data=shards, target=_TARGET, out=folder / method, settings=_SETTINGS)
         for method in ("erm", "sagnet")
     }
-    report(out)
+    report(folder)
     return results

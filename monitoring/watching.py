@@ -7,7 +7,7 @@ from pathlib import Path
 
 from unstyle.core.errors import InputError, StorageError
 from unstyle.core.files import write_text
-from unstyle.core.places import Place, RemotePath, locate
+from unstyle.core.places import Place, RemotePath, local_path, locate
 from unstyle.monitoring.dashboard import dashboard
 from unstyle.monitoring.discovery import FOLDER, SECONDS_BETWEEN_LOOKS, TARGETS
 
@@ -25,7 +25,7 @@ def monitor(runs: str | Path, *, out: str | Path | None = None) -> Path:
     watched = locate(runs) / FOLDER
     if isinstance(watched, RemotePath) != (out is not None):
         raise InputError("--out goes with runs in an object store; give both or neither")
-    folder = watched if isinstance(watched, Path) else Path(str(out)).absolute()
+    folder = watched if isinstance(watched, Path) else local_path(str(out)).absolute()
     files = {p.relative_to(_SHIPPED): p.read_text("utf-8") for p in _SHIPPED.rglob("*.y*ml")}
     files[Path("grafana/dashboards/unstyle.json")] = json.dumps(dashboard(), indent=1)
     try:

@@ -46,6 +46,18 @@ def test_pack_refuses_in_one_line(images, tmp_path):
     assert_refused(command("pack", images, "/proc/shards"), "cannot write in /proc/shards")
 
 
+@pytest.mark.parametrize(
+    "words", ["export run {}/a.onnx", "translate run a.png --out {}", "demo --out {}"]
+)
+def test_a_url_is_not_taken_for_a_local_folder(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_refused(command(*words.format("s3://bucket").split()), "cannot be written to s3://")
+
+
+def test_the_help_cuts_no_summary_short():
+    assert "..." not in succeed(command("--help")).stdout.partition("Commands:")[2]
+
+
 def test_pack_and_inspect_print_names_as_they_are(tmp_path):
     files = {"[red]art/:cat:/1.png": None, "[red]art/dog/[i].jpg": b""}
     packed = succeed(command("pack", write_files(tmp_path / "in", files), tmp_path / "out"))
