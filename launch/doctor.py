@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,7 +103,9 @@ def _examine(
         everyones.append(_sharing(out, seat, ranks))
     if own[0].is_well and len({theirs[0].detail for theirs in everyones[: ranks.count]}) > 1:
         everyones.append([Finding("all", "versions", False, "they differ; install the same ones")])
-    firsts = {(f.node, f.check, f.is_well): f for theirs in reversed(everyones) for f in theirs}
+    firsts: dict[tuple[str, str, bool], Finding] = {}
+    for finding in chain(*everyones):
+        firsts.setdefault((finding.node, finding.check, finding.is_well), finding)
     return sorted(firsts.values(), key=lambda finding: finding.node)
 
 

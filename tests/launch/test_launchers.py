@@ -82,5 +82,6 @@ def test_doctor_names_what_to_fix_and_nothing_else(tmp_path):
     process = run(command("doctor", "--data", tmp_path, "--out", tmp_path))
     assert process.returncode == 1
     assert process.stdout.count(" ok ") == 6
+    assert process.stdout.index("versions") < process.stdout.index("collectives")
     assert re.search(r"data +FIX +cannot read .* `unstyle pack`", process.stdout)
     assert not list(tmp_path.iterdir())
