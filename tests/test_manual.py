@@ -10,14 +10,16 @@ import pytest
 from typer.testing import CliRunner
 
 import unstyle
+from tests.object_store import ObjectStore
 from tests.support import succeed
-from unstyle.launch import request
+from unstyle.launch import request as planning
 from unstyle.launch.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = "data settings models generators methods adaptation python architecture"
+PAGES += " sweeps monitoring storage"
 # A synopsis, or what needs a cluster or hours.
-NOT_RUN = re.compile(r"\b(METHOD|RUN|MODEL|FILE|DIR|sweep)\b|s3://|--address")
+NOT_RUN = re.compile(r"\b(METHOD|RUN|MODEL|FILE|DIR)\b|sweeps/|--address")
 SHORT = {"steps": 2, "batch_size": 6, "image_size": 16, "backbone": "resnet18"}
 
 
@@ -65,16 +67,34 @@ def reader(home, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "unstyle.core.networks.weights._download", lambda _: tmp_path / "imagenet.safetensors"
     )
-    resolve = request.resolve_settings
+    resolve = planning.resolve_settings
 
     def shortened(method, protocol, file, given, sources):
         own = SHORT | ({"method.width": 2} if method == "cstargan" else {})
+        if "seed" in given and "weights" not in given:  # a sweep's processes would download them
+            own |= {"weights": str(tmp_path / "imagenet.safetensors")}
         if method == "dir" and "method.generator" not in given:
             own |= {f"generator.{key}": value for key, value in SHORT.items()}
             own |= {"generator.method.width": 2}
         return resolve(method, protocol, file, {**given, **own}, sources)
 
-    monkeypatch.setattr(request, "resolve_settings", shortened)
+    monkeypatch.setattr(planning, "resolve_settings", shortened)
+
+
+@pytest.fixture
+def bucket(tmp_path_factory, tmp_path, monkeypatch):
+    from s3fs import S3FileSystem
+
+    server = ObjectStore(tmp_path_factory.mktemp("store"))
+    for name, value in (server.environment | {"UNSTYLE_CACHE": str(tmp_path / "cache")}).items():
+        monkeypatch.setenv(name, value)
+    S3FileSystem.clear_instance_cache()  # a client keeps the first server that it was told of
+    try:
+        server.start()
+        yield
+    finally:
+        server.kill()
+        S3FileSystem.clear_instance_cache()
 
 
 def install_the_example_method(page, monkeypatch):
@@ -88,7 +108,7 @@ def install_the_example_method(page, monkeypatch):
 
 @pytest.mark.usefixtures("reader")
 @pytest.mark.parametrize("name", ["../README", *PAGES.split()])
-def test_a_page_works_as_written(name, monkeypatch):
+def test_a_page_works_as_written(name, monkeypatch, request):
     page = ROOT / f"docs/{name}.md"
     if not re.search(r"pack.*shards/pacs", page.read_text()):
         unstyle.pack("PACS", "shards/pacs")
@@ -96,8 +116,11 @@ def test_a_page_works_as_written(name, monkeypatch):
         unstyle.train("erm", data="shards/pacs", target="sketch", out="runs/sketch")
     if name == "architecture":
         install_the_example_method(page, monkeypatch)
+    if name == "storage":
+        request.getfixturevalue("bucket")
     for text in blocks(page, "yaml"):
-        Path(re.match(r"# (\S+):", text)[1]).write_text(text)
+        if named := re.match(r"# (\S+):", text):
+            Path(named[1]).write_text(text)
 
     examples = [*commands(page), *blocks(page, "python")]
     assert examples
@@ -107,6 +130,11 @@ def test_a_page_works_as_written(name, monkeypatch):
         else:
             result = CliRunner().invoke(app, example, catch_exceptions=False)
             assert result.exit_code == 0, (example, result.output)
+
+
+def test_a_notebook_can_complete_the_names_of_the_functions():
+    documented = re.findall(r"^\| `(\w+)\(", (ROOT / "docs/python.md").read_text(), re.M)
+    assert {name for name in dir(unstyle) if re.fullmatch("[a-z][a-z_]*", name)} == {*documented}
 
 
 def test_every_link_leads_somewhere():
