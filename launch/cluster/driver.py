@@ -35,8 +35,8 @@ def main(descriptor: int) -> None:
         if mission.address is None:
             confine_ray(Path(name))
         else:
-            # A try at a head that is gone takes 40 s, in which no signal is heard. Ray makes 20.
-            os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "1")
+            # Ray makes 20 tries to reach a head, of up to 40 s each, and hears no signal meanwhile.
+            os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")
         try:
             from unstyle.launch.cluster.session import serve
 

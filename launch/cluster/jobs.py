@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import shlex
+import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import unstyle
-from unstyle.core.errors import InputError, TrainingError, first_line
+from unstyle.core.errors import InputError, StoppedError, TrainingError, first_line
 from unstyle.core.methods import BUILT_IN
 from unstyle.launch.cluster.addresses import require_head
 from unstyle.launch.layers import flatten, read_settings, resolve_settings
@@ -105,8 +106,9 @@ def _follow(client: Any, job: str) -> None:
         try:
             echoing.get()
         except KeyboardInterrupt:
-            client.stop_job(job)
-            echoing.get()
+            if client.stop_job(job):
+                echoing.get()
+                raise StoppedError(f"stopped the job {job}", signal.SIGINT) from None
     if (status := client.get_job_status(job)) != "SUCCEEDED":
         raise TrainingError(f"the job {job} has {status.lower()}; see its output above")
 

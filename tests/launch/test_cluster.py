@@ -198,6 +198,16 @@ def test_stopping_a_job_writes_a_checkpoint(nodes):
     assert newest_step(out) == len(journal(out))
 
 
+def test_ctrl_c_stops_a_job_that_is_followed(nodes):
+    out, settings = nodes.shared / "followed", GAN | {"steps": 1000, "checkpoint_every": 1000}
+    with start(on_cluster(nodes, out, settings, "--address", DASHBOARD)) as process:
+        wait_until(lambda: journal(out), process)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[1].count("Starting the workers") == 1
+    assert process.returncode == 130
+    assert newest_step(out) == len(journal(out))
+
+
 def test_a_job_that_is_waited_for_shows_its_failure(nodes):
     words = ["--address", DASHBOARD, "--target", "stripped"]
     process = run(on_cluster(nodes, nodes.shared / "job", {}, *words))
