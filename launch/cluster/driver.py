@@ -34,6 +34,9 @@ def main(descriptor: int) -> None:
         )
         if mission.address is None:
             confine_ray(Path(name))
+        else:
+            # Ray makes 20 tries to reach a head, of up to 40 s each, and hears no signal meanwhile.
+            os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "2")
         try:
             from unstyle.launch.cluster.session import serve
 
