@@ -56,11 +56,11 @@ def _checkpoints(inputs: Inputs) -> Comparisons:
     """Resuming is timed up to the end of the next step."""
     for backbone in _BACKBONES:
         settings, file = TINY | {"backbone": backbone}, inputs.scratch / "checkpoint.pt"
-        yield (
-            f"save {backbone}",
-            _call(calls.save, inputs.shards(inputs.few), inputs.target, settings),
-            _call(alternatives.save, inputs.few, backbone, file),
-        )
+        plain = _call(alternatives.save, inputs.few, backbone, file)
+        for name, until_on_disk in {"the pause": False, "until on the disk": True}.items():
+            shards = inputs.shards(inputs.few)
+            ours = _call(calls.save, shards, inputs.target, settings, until_on_disk)
+            yield f"save {backbone}, {name}", ours, plain
         settings |= {"steps": 2, "checkpoint_every": 1}
         run = inputs.run(backbone, **settings)
         (run / "result.json").unlink()
