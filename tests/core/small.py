@@ -15,6 +15,8 @@ WIDTH = 16
 
 
 class Small(backbones.ResNet):
+    folded = backbones.Backbone.folded  # its blocks are not torchvision's
+
     def plain(self, classes):
         def convolution(inputs=WIDTH, size=1):
             layer = nn.Conv2d(inputs, WIDTH, size, padding=size // 2, bias=False)

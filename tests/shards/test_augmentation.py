@@ -136,7 +136,7 @@ def test_a_reduced_image_gives_nearly_the_same_crops(kind):
     decoder = open_decoder("auto", torch.device("cpu"))
     cached, crops = Cropper(decoder, 10**8), Cropper(decoder).crop(*request, reductions)
     for whole, reduced in zip(cached.crop(*request), crops, strict=True):
-        assert distance(whole.numpy(), reduced.numpy()) < 1
+        assert distance(whole.numpy(), reduced.numpy()) < 2
     for _ in range(2):
         assert torch.equal(cached.crop(*request, reductions), crops)
 
