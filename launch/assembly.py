@@ -91,7 +91,7 @@ class Assembly:
         if stream.domains == "target":
             return Supply([pool_of(data, unlabelled_rows(data, job.target), window)], size, None)
         if stream.domains == "shots":
-            rows = told_rows(data, job.target, asdict(settings))
+            rows = told_rows(data, job.target, job.shots, asdict(settings))
             if not len(learned := rows[np.isin(data.index["label"][rows], self.labels)]):
                 raise InputError(f"{job.target!r} has none of the sources' classes; rename its own")
             return Supply([pool_of(data, learned)], size, self.labels)

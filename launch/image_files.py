@@ -22,9 +22,8 @@ from unstyle.shards.colour import to_network_input
 from unstyle.shards.decoders import Decoder, open_decoder
 from unstyle.shards.decoders.pillow import PillowDecoder, rgb_pixels
 from unstyle.shards.images import (
-    MAX_PIXELS,
-    MAX_SIDE,
     UnusableImageError,
+    is_within_limits,
     read_image,
     standardize_bytes,
 )
@@ -102,8 +101,11 @@ def _pixels(path: Path) -> Tensor:
     with suppress(Exception):  # standardizing then mends the file, or names the cause
         Image.open(io.BytesIO(data), formats=("JPEG", "PNG")).verify()  # decoding skips checksums
         image = Image.open(io.BytesIO(data))
-        fits = image.width * image.height <= MAX_PIXELS and max(image.size) <= MAX_SIDE
-        if fits and image.mode in ("RGB", "L") and not image.has_transparency_data:
+        if (
+            is_within_limits(image)
+            and image.mode in ("RGB", "L")
+            and not image.has_transparency_data
+        ):
             ImageOps.exif_transpose(image, in_place=True)
             return rgb_pixels(image)
     return rgb_pixels(Image.open(io.BytesIO(standardize_bytes(data).data)))

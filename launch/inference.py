@@ -76,7 +76,8 @@ def evaluate(
             if len(tested := in_domain_rows(shards, name, split)):
                 rows[name + TEST_SHARE], roles[name + TEST_SHARE] = tested, "test"
         elif is_own_data and name in adapted:
-            rows[name], roles[name] = target_rows(shards, name, settings), "adapted"
+            rows[name] = target_rows(shards, name, config["shots"], settings)
+            roles[name] = "adapted"
         else:
             rows[name] = scored_rows(shards, name, settings["target_holdout"], split.seed)
             roles[name] = "seen" if name in config["sources"] + adapted else "unseen"

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from unstyle.core.methods import find_method
-from unstyle.core.options import ShotOptions
 from unstyle.core.places import Place
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import Settings
@@ -64,8 +63,8 @@ class Job:
     @property
     def shots(self) -> int:
         """Labelled images of each of the target's classes."""
-        own = self.settings.method
-        return own.shots if isinstance(own, ShotOptions) else 0
+        is_told = any(stream.domains == "shots" for stream in self.streams.values())
+        return self.settings.method.shots if is_told else 0
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=replace(self.settings, **settings))

@@ -40,7 +40,7 @@ def sides_of(config: Mapping[str, Any], data: ShardSet, seed: int) -> Sides:
     sources = drawn(held_out, _MOST_IMAGES, seed)
     if config["target"] not in data.manifest.domains:
         return Sides(data, sources, None)
-    scored = target_rows(data, config["target"], config["settings"])
+    scored = target_rows(data, config["target"], config["shots"], config["settings"])
     return Sides(data, sources, drawn(scored, len(sources), seed))
 
 

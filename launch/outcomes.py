@@ -75,7 +75,7 @@ class ClassifierOutcome(_Outcome):
             return {name + TEST_SHARE: in_domain_rows(data, name, split) for name in job.sources}
         if not data.is_labelled(job.target):
             return {}
-        return {job.target: target_rows(data, job.target, asdict(job.settings))}
+        return {job.target: target_rows(data, job.target, job.shots, asdict(job.settings))}
 
     def _model(self, weights: Weights) -> Model:
         settings, view = self.job.settings, self.parts.loader.preprocessing

@@ -88,7 +88,7 @@ def _check_target(job: Job, shards: ShardSet) -> None:
     elif job.shots:
         if not shards.is_labelled(job.target):
             raise InputError(f"{job.method} needs labels of {job.target!r}; take dann, or add them")
-        if not len(target_rows(shards, job.target, asdict(job.settings))):
+        if not len(target_rows(shards, job.target, job.shots, asdict(job.settings))):
             raise InputError(f"method.shots={job.shots} leaves no image to score; lower it")
 
 

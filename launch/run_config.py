@@ -51,6 +51,7 @@ def describe(job: Job, fingerprint: str) -> dict[str, Any]:
         "data": {"path": str(job.data), "fingerprint": fingerprint},
         "sources": job.sources,
         "target": job.target,
+        "shots": job.shots,
         "workers": job.workers,
         "generator_fingerprint": job.generator_fingerprint,
         "settings": asdict(job.settings),
@@ -73,6 +74,7 @@ def read_config(run: RunFolder) -> dict[str, Any]:
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(f"{run.path} is in a newer format; upgrade unstyle")
     _add_later_settings(config["method"], config["settings"])
+    config.setdefault("shots", config["settings"]["method"].get("shots", 0))
     return config
 
 

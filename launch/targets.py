@@ -14,13 +14,12 @@ from unstyle.shards.splits import scored_rows, shot_rows
 TEST_SHARE = "/test"  # after a source's name, among an in-domain run's scores
 
 
-def told_rows(data: ShardSet, target: str, settings: Mapping[str, Any]) -> Rows:
-    shots, use_lists = settings["method"].get("shots", 0), settings["validation"]["use_lists"]
+def told_rows(data: ShardSet, target: str, shots: int, settings: Mapping[str, Any]) -> Rows:
     if not shots:
         return np.arange(0)
-    return shot_rows(data, target, shots, settings["seed"], use_lists)
+    return shot_rows(data, target, shots, settings["seed"], settings["validation"]["use_lists"])
 
 
-def target_rows(data: ShardSet, target: str, settings: Mapping[str, Any]) -> Rows:
+def target_rows(data: ShardSet, target: str, shots: int, settings: Mapping[str, Any]) -> Rows:
     rows = scored_rows(data, target, settings["target_holdout"], settings["validation"]["seed"])
-    return np.setdiff1d(rows, told_rows(data, target, settings), assume_unique=True)
+    return np.setdiff1d(rows, told_rows(data, target, shots, settings), assume_unique=True)

@@ -63,14 +63,14 @@ def standardize_bytes(data: bytes) -> Encoded:
     """Decode the whole file, to prove that it can be. An ordinary file keeps its bytes."""
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        width, height = image.size
-        if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        size = image.size
+        if not is_within_limits(image):
             raise Image.DecompressionBombError
         extension = "jpg" if image.format in _JPEG_FORMATS else "png"
         if _is_ordinary(image, data):
             image.draft("L", (1, 1))  # a JPEG is still read to its end, but is not rendered whole
             image.load()
-            return Encoded(data, extension, width, height)
+            return Encoded(data, extension, *size)
         if image.mode == "I" and image.format == "TIFF":
             raise UnusableImageError("signed or 32-bit grey levels, which have no set white")
         plain = _as_seen(image)
@@ -85,6 +85,10 @@ def standardize_bytes(data: bytes) -> Encoded:
     except Exception as error:  # Pillow's readers raise many types on damaged data
         raise UnusableImageError(f"damaged: {first_line(error)}") from error
     return encode(plain, extension)
+
+
+def is_within_limits(image: Image.Image) -> bool:
+    return image.width * image.height <= MAX_PIXELS and max(image.size) <= MAX_SIDE
 
 
 def encode(plain: Image.Image, extension: str) -> Encoded:

@@ -10,6 +10,8 @@ import pytest
 import unstyle
 from tests.support import TINY
 from unstyle.core.errors import InputError
+from unstyle.core.methods import find_method
+from unstyle.core.options import ShotOptions
 from unstyle.core.ranks import Ranks
 from unstyle.launch.assembly import Assembly
 from unstyle.launch.request import plan_job
@@ -27,8 +29,9 @@ def plan(method, shards, target="striped", sources=None, **settings):
 
 
 def told_and_scored(shards, **settings):
-    data, own = ShardSet(shards), asdict(plan("mme", shards, **settings).settings)
-    return told_rows(data, "striped", own), target_rows(data, "striped", own)
+    job = plan("mme", shards, **settings)
+    own = ShardSet(shards), "striped", job.shots, asdict(job.settings)
+    return told_rows(*own), target_rows(*own)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +50,13 @@ def test_shots_are_drawn_by_seed_and_never_scored(shots, shards):
     assert np.bincount(data.index["label"][told]).tolist() == [shots] * 4
     assert sorted([*told, *scored]) == data.rows("striped").tolist()
     assert told_and_scored(shards, seed=1, **{"method.shots": shots})[0].tolist() != told.tolist()
+
+
+def test_a_setting_that_is_only_called_shots_holds_nothing_back(shards, tmp_path, monkeypatch):
+    monkeypatch.setattr(find_method("erm"), "Settings", ShotOptions)
+    settings = SMALL | {"method.shots": 2}
+    result = unstyle.train("erm", data=shards, target="striped", out=tmp_path, settings=settings)
+    assert result["domains"]["striped"]["images"] == len(ShardSet(shards).rows("striped"))
 
 
 def test_mmes_lists_choose_the_shots(images, tmp_path):
