@@ -1,20 +1,25 @@
 """The folder that an archive leaves out, and the one that unpacking it repeats."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from unstyle.core.errors import InputError
 from unstyle.shards.sources.folders import Folder
-from unstyle.shards.sources.names import MIDDLE_FOLDERS
+from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical
+
+# What tells the parts of one domain apart: a split, `-001`, `part2`, `(1)` or `copy`.
+_PART = re.compile(rf"(?<![^\W_])({'|'.join(SPLIT_WORDS)}|0\d+|part.?\d+|copy)(?![^\W_])|\(\d+\)")
 
 
-def missing_folders(archives: Mapping[Folder, Collection[Folder]]) -> dict[Folder, Folder]:
+def missing_folders(archives: Mapping[Folder, Mapping[Folder, int]]) -> dict[Folder, Folder]:
     """What goes before the folders of archives such as `art.zip` that start at their classes.
 
-    `archives` gives the folders of images in each, by its path without the ending.
+    `archives` counts the images in the folders of each, by its path without the ending.
     """
     if len(archives) < 2 or not any(map(any, archives.values())):
         return {}
-    whole = {path for path, folders in archives.items() if any(map(_has_domain, folders))}
+    whole = {path for path, folders in archives.items() if _holds_domains(folders)}
     classes = {name for path in whole for name in _last_names(archives[path])}
     missing = {}
     for path in archives.keys() - whole:
@@ -23,7 +28,20 @@ def missing_folders(archives: Mapping[Folder, Collection[Folder]]) -> dict[Folde
             continue  # unlabelled domains
         holds_itself = {folder[0] for folder in archives[path] if folder} == {path[-1]}
         missing[path] = path[:-1] if holds_itself else path
+    _refuse_parts(missing)
     return missing
+
+
+def _refuse_parts(named: Collection[Folder]) -> None:
+    """Taken for two domains, one part would be trained on while the other is held out."""
+    firsts: dict[Folder, Folder] = {}
+    for path in sorted(own for own in named if own[-1].lower() not in MIDDLE_FOLDERS):
+        rest = re.sub(r"[\W_]", "", _PART.sub("", canonical(path[-1]).casefold()))
+        if (first := firsts.setdefault((*path[:-1], rest), path)) != path:
+            raise InputError(
+                f"the archives {'/'.join(first)} and {'/'.join(path)} may be parts of one domain; "
+                "unpack each into the folder DOMAIN or DOMAIN/SPLIT"
+            )
 
 
 def undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
@@ -44,6 +62,12 @@ def undoubled(folders: Collection[Folder]) -> dict[Folder, Folder]:
         folder: tuple(name for end, name in enumerate(folder, 1) if folder[:end] not in doubles)
         for folder in folders
     }
+
+
+def _holds_domains(counts: Mapping[Folder, int]) -> bool:
+    """By most of its images, so that a stray one does not turn classes into domains."""
+    deep = sum(count for folder, count in counts.items() if _has_domain(folder))
+    return 2 * deep >= sum(counts.values())
 
 
 def _has_domain(folder: Folder) -> bool:

@@ -11,7 +11,7 @@ from unstyle.core.errors import InputError
 from unstyle.shards.format import INDEX
 from unstyle.shards.sources.archives import ARCHIVE_SUFFIXES, read_archive, without_ending
 from unstyle.shards.sources.catalog import Catalog
-from unstyle.shards.sources.folders import Folder, find_images, walk
+from unstyle.shards.sources.folders import find_images, walk
 from unstyle.shards.sources.layout import Tree
 from unstyle.shards.sources.lists import apply_lists
 from unstyle.shards.sources.names import is_image, path_parts
@@ -114,14 +114,13 @@ def _hold_only_folders(tars: list[Path], other_archives: list[Path] | None) -> b
 
 
 def _read_archives(paths: list[Path], tree: Tree, spool: Spool) -> None:
-    root = os.path.commonpath([path.parent for path in paths]) if len(paths) > 1 else None
+    # Compressed WebDataset tars are named for no domain, and their keys hold no class.
+    are_named = len(paths) > 1 and any(
+        path.suffix.lower() == ".zip" or not are_samples(first_names(path)) for path in paths
+    )
+    root = os.path.commonpath([path.parent for path in paths]) if are_named else None
     for path in paths:
-        named: Folder = ()
-        # A compressed WebDataset tar is named for no domain, and its keys hold no class.
-        if root is not None and (
-            path.suffix.lower() == ".zip" or not are_samples(first_names(path))
-        ):
-            named = without_ending(path).relative_to(root).parts
+        named = () if root is None else without_ending(path).relative_to(root).parts
         read_archive(path, named, tree, spool)
 
 

@@ -304,6 +304,30 @@ def test_an_archive_holds_its_domain_or_is_named_for_it(art, world, tmp_path):
     assert pack(tmp_path / "in", tmp_path / "a") == pack(clean, tmp_path / "b")
 
 
+def write_domains(folder, names, **more):
+    for name in names:
+        files = ["cat/1.png", "dog/2.png", *more.get(name.partition(".")[0], [])]
+        write_archive(folder / name, dict.fromkeys(files, FILES[NAMES[0]]))
+
+
+@pytest.mark.parametrize("other", ["art_test.zip", "art-001.tar", "art (1).zip", "Art.tar.gz"])
+def test_two_parts_of_a_domain_are_not_two_domains(other, tmp_path):
+    write_domains(tmp_path, ["art.zip", "photo.zip", other])
+    with pytest.raises(InputError, match="may be parts of one domain"):
+        pack(tmp_path, tmp_path / "out")
+
+
+def test_numbered_sites_are_domains_and_a_companion_file_changes_nothing(tmp_path):
+    write_domains(tmp_path, ["site_1.tar.gz", "site_2.tar.gz"], site_1=["dog/2.xml"])
+    assert pack(tmp_path, tmp_path / "out")["domains"] == {"site_1": 2, "site_2": 2}
+
+
+def test_a_stray_image_does_not_turn_an_archives_classes_into_domains(tmp_path):
+    write_domains(tmp_path, ["art.zip", "photo.zip"], art=["docs/figures/1.png"])
+    with pytest.raises(InputError, match="art/docs/figures lie deeper"):
+        pack(tmp_path, tmp_path / "out")
+
+
 @pytest.mark.parametrize(("name", "member"), [("wild.zip", "5.png"), ("more.zip", "wild/5.png")])
 def test_an_archive_of_an_unlabelled_domain(name, member, tmp_path):
     write_archive(tmp_path / "set.zip", FILES)
