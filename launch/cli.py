@@ -172,7 +172,7 @@ def sweep(
     out: Annotated[str, Option(metavar="DIR", help="The folder of all its runs.")],
     assignments: Assignments = None,
     data: Annotated[str | None, Option(metavar="SHARDS", help="In place of the file's.")] = None,
-    targets: Annotated[str | None, Option(metavar="A,B", help="In place of the file's.")] = None,
+    targets: Annotated[str | None, Option(metavar="A,B", help="Only these.")] = None,
     seeds: Annotated[str | None, Option(metavar="0,1", help="In place of the file's.")] = None,
     address: Address = None,
     detach: Detach = False,

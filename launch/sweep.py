@@ -14,9 +14,10 @@ from unstyle.launch.cluster.messages import Ended, Ready, demand_of
 from unstyle.launch.cluster.supervisor import Driver, ray_driver
 from unstyle.launch.launchers import launched_count
 from unstyle.launch.report import report
+from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.signals import StopRequest, stop_on_signals
 from unstyle.launch.sweeps.file import amended_sweep, sweep_content
-from unstyle.launch.sweeps.index import INDEX, read_index, write_index
+from unstyle.launch.sweeps.index import INDEX, Index, read_index, write_index
 from unstyle.launch.sweeps.planner import Planner
 from unstyle.launch.sweeps.runs import Run, conduct
 from unstyle.monitoring.report.results import Results
@@ -42,7 +43,7 @@ def sweep(
     Args:
         file: A sweep file, or its content.
         data: Shards to use in place of the file's.
-        targets: Domains to hold out, in place of the file's.
+        targets: Only these, each with the sources that the file gives it.
         seeds: Seeds in place of the file's.
         settings: Settings that override the file's shared ones, and its shared search.
         address: A Ray cluster, as for `train`; by default, this machine alone.
@@ -52,7 +53,7 @@ def sweep(
     """
     if launched_count():
         raise InputError("a sweep starts its own workers; run it once, without a launcher")
-    plan = amended_sweep(sweep_content(file), settings, data=data, targets=targets, seeds=seeds)
+    plan = amended_sweep(sweep_content(file), settings, targets, data=data, seeds=seeds)
     shards, folder = ShardSet(locate(plan.data)), locate(out)
     if not (folder / INDEX).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds files but no sweep; choose a new or empty --out")
@@ -60,6 +61,13 @@ def sweep(
     with locked(folder / ".lock", busy=f"{folder} is in use by another process; wait for it"):
         before = read_index(folder) if (folder / INDEX).exists() else None
         planner, stop = Planner(plan, shards, folder, before), StopRequest()
+        if before and (left_out := _finished_and_left_out(before, planner.index, folder)):
+            log.warning(
+                "The report will leave out %d finished runs; they stay in %s, and the "
+                "command that made them brings them back",
+                left_out,
+                folder,
+            )
         first = planner.next_job()
         write_index(folder, planner.index)
         if first:
@@ -81,6 +89,10 @@ def sweep(
     if stop():
         raise StoppedError("stopped; repeat the command to go on", stop.number)
     return report(out)
+
+
+def _finished_and_left_out(before: Index, now: Index, folder: Place) -> int:
+    return sum(RunFolder(folder / name).result.exists() for name in before.runs - now.runs)
 
 
 def _feed(planner: Planner, driver: Driver, folder: Place, stop: Callable[[], bool]) -> None:

@@ -1,7 +1,7 @@
 """The sweep file. docs/sweeps.md explains its keys."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -12,6 +12,7 @@ from unstyle.core.errors import InputError, unknown
 from unstyle.core.options import Options, bounded
 from unstyle.launch.layers import flatten, read_yaml
 from unstyle.launch.sweeps.index import Rule
+from unstyle.launch.sweeps.space import parse_space
 
 T = TypeVar("T", bound="_Part")
 
@@ -38,7 +39,7 @@ class Entry(_Part):
 @dataclass(frozen=True)
 class Column(_Part):
     target: str
-    sources: list[str] | None = None
+    sources: list[str] | Literal["each"] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,17 +76,35 @@ def sweep_content(file: str | Path | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def amended_sweep(
-    content: Mapping[str, Any], settings: Mapping[str, Any] | None, **keys: Any
+    content: Mapping[str, Any],
+    settings: Mapping[str, Any] | None,
+    targets: str | Iterable[str] | None,
+    **keys: Any,
 ) -> SweepFile:
-    """`keys` replace the file's unless they are None. A setting also ends its own shared search."""
+    """Narrowed so that its runs keep their folders. `keys` replace the file's, unless None."""
     sweep = parse_sweep({**content, **_stated(_as_in_a_file(keys))})
-    fixed = flatten(settings or {})
-    search = {
-        key: values
-        for key, values in flatten(sweep.search).items()
-        if not fixed.keys() & {key, key.rpartition(".")[0]}  # a range is KEY.min and so on
-    }
+    if targets is not None:
+        names = [targets] if isinstance(targets, str) else targets
+        columns = [own for name in names for own in _columns_for(name, sweep.targets)]
+        if not columns:
+            raise InputError("the sweep's targets are empty; name one or more")
+        sweep = replace(sweep, targets=columns)
+    fixed, search = flatten(settings or {}), flatten(sweep.search)
+    for key in fixed.keys() & parse_space(search).keys():
+        search = {own: values for own, values in search.items() if not own.startswith(f"{key}.")}
+        search[key] = [fixed.pop(key)]  # in place of a list, or of KEY.min and KEY.max
     return replace(sweep, settings=flatten(sweep.settings) | fixed, search=search)
+
+
+def _columns_for(target: str, stated: list[Column]) -> list[Column]:
+    """With the sources that the file gives it."""
+    if stated == [Column("pairs")]:
+        return [Column(target, "each")]
+    if not any(own.sources for own in stated):
+        return [Column(target)]
+    if not (columns := [own for own in stated if own.target == target]):
+        raise unknown("target of the sweep", target, [own.target for own in stated])
+    return columns
 
 
 def plain(value: Any) -> Any:

@@ -47,6 +47,10 @@ class Index:
     is_complete: bool = False  # nothing is left to run, unless it failed
 
     @property
+    def runs(self) -> set[str]:
+        return {run for cell in self.cells for own in cell.candidates for run in own.runs.values()}
+
+    @property
     def extent(self) -> tuple[int, int, bool]:
         """An index only grows while its sweep runs, so this changes whenever it does."""
         return (

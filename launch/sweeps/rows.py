@@ -1,6 +1,6 @@
 """A sweep's rows and columns, with the settings that belong to each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import permutations
 from typing import Any, TypeVar
@@ -48,8 +48,7 @@ def columns_of(sweep: SweepFile, shards: ShardSet) -> dict[str, tuple[list[str],
     elif columns == [Column("pairs")] and "pairs" not in domains:
         columns = [Column(target, [source]) for source, target in permutations(domains, 2)]
     titled = {}
-    for column in columns:
-        sources = choose_sources(shards, column.sources, column.target)
+    for column, sources in _with_sources(columns, shards):
         if column.target in shards.manifest.domains.keys() - domains:
             raise InputError(f"{column.target!r} has no labels to compare runs by; use train")
         if sweep.selection == "leave-one-source-out" and column.target not in domains:
@@ -60,6 +59,14 @@ def columns_of(sweep: SweepFile, shards: ShardSet) -> dict[str, tuple[list[str],
             raise InputError("one source cannot be left out of one; choose another selection")
         titled[column_title(sources, column.target, domains)] = sources, column.target
     return titled
+
+
+def _with_sources(columns: list[Column], shards: ShardSet) -> Iterator[tuple[Column, list[str]]]:
+    for column in columns:
+        if isinstance(column.sources, str):
+            yield from ((column, [own]) for own in choose_sources(shards, None, column.target))
+        else:
+            yield column, choose_sources(shards, column.sources, column.target)
 
 
 def _row(sweep: SweepFile, entry: Entry, shared: Mapping[str, Any], shared_space: Space) -> Row:

@@ -1,6 +1,7 @@
 """What a sweep runs and chooses. The runs are real, and take turns in this process."""
 
 import math
+import re
 import shutil
 from pathlib import Path
 from statistics import median
@@ -188,7 +189,20 @@ def test_a_command_narrows_its_file():
     fixed = {"dropout": "0.1", "optimizer.lr": "0.3"}
     sweep = amended_sweep(content, fixed, data=None, targets=["neon"], seeds=["7"])
     assert (sweep.data, sweep.seeds, [own.target for own in sweep.targets]) == ("a", [7], ["neon"])
-    assert (sweep.settings, sweep.search) == (fixed, {"optimizer.momentum": [0, 1]})
+    assert not sweep.settings
+    assert sweep.search == {"optimizer.momentum": [0, 1]} | {k: [v] for k, v in fixed.items()}
+
+
+@pytest.mark.parametrize("targets", ["all", "pairs", [{"target": "neon", "sources": ["flat"]}]])
+def test_a_narrowed_sweeps_runs_are_among_the_wholes(targets, shards, tmp_path):
+    def runs(settings=None, only=None):
+        sweep = amended_sweep(content, settings, only)
+        return Planner(sweep, ShardSet(shards), tmp_path, None).index.runs
+
+    content = {"data": "a", "methods": "erm", "targets": targets, "settings": TINY}
+    content["search"] = {"optimizer.lr": [0.01, 0.1]}
+    expected = {name for name in runs() if re.search(r"neon[^_/]*/.*=0.1/", name)}
+    assert runs({"optimizer.lr": "1e-1"}, ["neon"]) == expected != set()
 
 
 def test_an_index_never_changes_without_its_extent(shards, tmp_path):
