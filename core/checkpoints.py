@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass
+from threading import Thread
 
 from safetensors import SafetensorError
 from torch import Tensor
@@ -38,34 +39,46 @@ def checkpoint_paths(folder: Place) -> list[Place]:
 
 
 class CheckpointWriter:
-    """Writes one checkpoint at a time while training goes on. Closing it waits for the last."""
+    """Writes one checkpoint at a time while training goes on. Its block waits for the last."""
 
     def __init__(self, folder: Place, keep: int) -> None:
         self._folder, self._keep = folder, keep
-        self._thread = ThreadPoolExecutor(1, "unstyle-checkpoint")
-        self._pending: Future[None] | None = None
+        self._pending: Future[None] = Future()
+        self._pending.set_result(None)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if error is None:
+            self.wait()
+        elif not isinstance(error, KeyboardInterrupt):
+            self._pending.exception()  # waits, and leaves the first error to be raised
 
     def write(self, checkpoint: Checkpoint, then: Callable[[], None]) -> None:
         """Nothing may change `checkpoint` afterwards. `then` is called once it is committed."""
 
-        def save() -> None:
-            _save_checkpoint(self._folder, checkpoint, self._keep)
-            then()
+        def save(outcome: Future[None]) -> None:
+            try:
+                _save_checkpoint(self._folder, checkpoint, self._keep)
+                then()
+            except BaseException as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
 
         self.wait()
-        self._pending = self._thread.submit(save)
+        self._pending = Future()
+        # Python would wait for an executor's thread at exit, even after a second Ctrl-C.
+        Thread(target=save, args=[self._pending], daemon=True).start()
 
     def wait(self) -> None:
         """Raises whatever the write did."""
-        if self._pending:
-            self._pending.result()
+        self._pending.result()
 
     def check(self) -> None:
-        if self._pending and self._pending.done():
+        if self._pending.done():
             self.wait()
-
-    def close(self) -> None:
-        self._thread.shutdown()
 
 
 def _save_checkpoint(folder: Place, checkpoint: Checkpoint, keep: int) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -77,10 +77,8 @@ class Loop:
 
     def run(self, batches: Iterator[Mapping[str, Batch]], stop: Callable[[], bool]) -> bool:
         """Train on `batches`, which begin at the next step. Returns whether the run is complete."""
-        with closing(self._writer):
-            is_complete = self._take_steps(batches, stop)
-            self._writer.wait()
-        return is_complete
+        with self._writer:
+            return self._take_steps(batches, stop)
 
     def _take_steps(self, batches: Iterator[Mapping[str, Batch]], stop: Callable[[], bool]) -> bool:
         schedule, last = self.schedule, self.engine.steps

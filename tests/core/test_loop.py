@@ -1,6 +1,7 @@
 import errno
 import math
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -70,6 +71,21 @@ def test_training_goes_on_during_a_write_and_does_not_change_it(tmp_path, monkey
     found, expected = map(load_newest_checkpoint, (tmp_path, tmp_path / "stopped"))
     assert found.progress.step == 6
     torch.testing.assert_close(found.tensors, expected.tensors, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("error", "saved"), [(KeyboardInterrupt, []), (ValueError, [2])])
+def test_only_an_interrupt_abandons_a_write(error, saved, tmp_path, monkeypatch):
+    write = checkpoints.write_tensors
+
+    class Failure(Observer):
+        def stepped(self, step, times):
+            if step == 3:
+                raise error
+
+    monkeypatch.setattr(checkpoints, "write_tensors", lambda *own: (time.sleep(3), write(*own)))
+    with pytest.raises(error):
+        run_loop(tmp_path, observers=[Failure()])
+    assert saved_steps(tmp_path) == saved
 
 
 @pytest.mark.parametrize("step", [4, 10])
