@@ -20,10 +20,13 @@ def repeating(
     ended = threading.Event()
 
     def go_round() -> None:
-        chore()
-        while not ended.wait(seconds):
+        try:
             chore()
-        at_end()
+            while not ended.wait(seconds):
+                chore()
+        finally:
+            ended.wait()
+            at_end()
 
     thread = threading.Thread(target=go_round, daemon=True)
     thread.start()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from unstyle.core.errors import InputError
 from unstyle.core.files import writing_in
-from unstyle.core.places import Place, locate
+from unstyle.core.places import Place, local_path, locate
 from unstyle.core.tensor_files import read_model, write_tensors
 from unstyle.launch.run_folder import model_file
 
@@ -13,7 +13,7 @@ _REMEDY = "choose another place"
 
 def export(run: str | Path, file: str | Path) -> None:
     """Write a finished run's model, class names and preprocessing as `.safetensors` or `.onnx`."""
-    path = Path(file)
+    path = local_path(file)
     writers = {".safetensors": _as_safetensors, ".onnx": _as_onnx}
     if path.suffix.lower() not in writers:
         raise InputError(f"cannot export to {path}; end the name in .safetensors or .onnx")

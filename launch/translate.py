@@ -13,7 +13,7 @@ from unstyle.core.errors import InputError, unknown
 from unstyle.core.files import atomic, writing_in
 from unstyle.core.generator import Generator
 from unstyle.core.networks.stargan import Translator, to_signed
-from unstyle.core.places import locate
+from unstyle.core.places import local_path, locate
 from unstyle.launch.image_files import Device, Places, file_batches, image_paths, tuned
 from unstyle.launch.rendering import Pixels, to_pixels, wished_styles
 from unstyle.launch.run_folder import model_file
@@ -56,7 +56,7 @@ def translate(
         raise InputError(f"--seed cannot be {seed}; give 0 or more")
     domains = [generator.domains.index(name) for name in names]
     paths = image_paths(images)
-    destinations = _destinations(paths, Path(out), names)
+    destinations = _destinations(paths, local_path(out), names)
 
     chosen = tuned(device)
     translator = generator.translator(chosen)

@@ -51,7 +51,8 @@ class Cropper:
         wanted = list(zip(keys, reductions.tolist(), strict=True))
         boxes, calls = reduced_boxes(boxes, reductions), _calls(sizes // reductions[:, None])
         crops = [crop(self._decoded(read, wanted[call]), boxes[call], size) for call in calls]
-        return crops[0] if len(crops) == 1 else torch.cat(crops)
+        # On a GPU, the copy also takes them out of DALI's own memory.
+        return crops[0] if on_cpu and len(crops) == 1 else torch.cat(crops)
 
     def recurring_crop(
         self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int

@@ -36,6 +36,7 @@ def test_what_unstyle_writes_is_read_back(values):
 def test_any_name_is_read_as_the_full_reader_reads_it(name):
     text = dumped({"target": name, "sources": [name]})
     assert read_plain(text) in (None, in_full(text))
+    assert read_plain(text) or not (name.isascii() and name.isalpha())
 
 
 @pytest.mark.parametrize("word", WORDS)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support import encode, picture, write_files
+from unstyle import pack
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards import cropper
 from unstyle.shards.augmentation import AugmentOptions
@@ -39,6 +41,15 @@ def load(data, steps, seed=0, **options):
 
 def assert_same(first, second):
     torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_training_decodes_large_images_reduced(tmp_path):
+    large = encode(picture(400, 400), "JPEG")
+    files = {f"{name}/{n}/1.jpg": large for name in ("flat", "neon", "speckled") for n in (0, 1)}
+    pack(write_files(tmp_path / "in", files), tmp_path / "out")
+    data = CountingShards(tmp_path / "out")
+    load(data, range(1, 4), cache_bytes=400 * 400 * 3)  # room for all six only if they are reduced
+    assert data.reads == 6
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(shards):
