@@ -5,13 +5,17 @@ import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable
 
 from unstyle.core.errors import LostWorkerError, UnstyleError
 from unstyle.monitoring.terminal import NoteHandler
 
+_SECONDS_TO_IMPORT = 5
+
 
 def as_program(action: Callable[[], object]) -> None:
+    _postpone_collecting()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid text
     logger = logging.getLogger("unstyle")
@@ -27,3 +31,11 @@ def as_program(action: Callable[[], object]) -> None:
         sys.exit(error.exit_status)
     finally:
         gc.freeze()  # spares the exit a third of a second of collecting torch's modules
+
+
+def _postpone_collecting() -> None:
+    """Looking for garbage among the objects that imports make takes a tenth of their time."""
+    gc.disable()
+    timer = threading.Timer(_SECONDS_TO_IMPORT, gc.enable)
+    timer.daemon = True
+    timer.start()
