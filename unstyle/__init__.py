@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from unstyle.shards.audit import inspect
     from unstyle.shards.pack import pack
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "InputError",
     "StoppedError",
