@@ -74,9 +74,12 @@ def _on_ray(
 
     output = Path(tempfile.mkdtemp(prefix="unstyle-doctor-"), "workers.log")
     demand = Demand([workers] if workers else [], timeout=_TIMEOUT)
-    findings = run_on_ray(examine, demand, address, output, stop=lambda: False)
-    output.unlink()
-    output.parent.rmdir()
+    try:
+        findings = run_on_ray(examine, demand, address, output, stop=lambda: False)
+        output.unlink()
+    finally:
+        if not output.exists():  # the log of a failure stays
+            output.parent.rmdir()
     return findings
 
 

@@ -78,11 +78,9 @@ def sweep(
                 is_one_of_many=True,
                 shared=(shards.folder / MANIFEST, folder / INDEX),
             )
-            output = folder / "workers.log"
-            log.info("Starting Ray; its output goes to %s", output)
             with (
                 stop_on_signals(stop),
-                ray_driver(demand, address, output, stop) as driver,
+                ray_driver(demand, address, folder / "workers.log", stop) as driver,
             ):
                 driver.start(first[0], partial(conduct, first[1]))
                 _feed(planner, driver, folder, stop)

@@ -47,7 +47,6 @@ def run_on_ray(
     observers: Sequence[Observer] = (),
 ) -> Any:
     """Call `task(seat, ranks, stop, observers)` on each worker, and return the first's answer."""
-    log.info("Starting the workers; their output goes to %s", output)
     value = None
     with ray_driver(demand, address, output, stop) as driver:
         driver.start("run", task)
@@ -109,6 +108,7 @@ def ray_driver(
         raise InputError("several workers and sweeps need Ray; pip install 'ray[train,tune]'")
     if address is not None:
         require_head(address)
+    log.info("Starting the workers; their output goes to %s", output)
     ours, theirs = Pipe()
     with growing(output) as file:
         with theirs, file.local.open("ab") as lines:

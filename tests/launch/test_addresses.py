@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.support import free_ports
-from unstyle import InputError, submit, train
+from unstyle import InputError, doctor, submit, train
 
 REQUEST = {"method": "erm", "target": "striped"}
 
@@ -25,6 +25,15 @@ def web_server():
 def test_a_dashboard_without_its_scheme_is_refused(web_server, shards, tmp_path):
     with pytest.raises(InputError, match=f"give http://{web_server}"):
         train(**REQUEST, data=shards, out=tmp_path, address=web_server)
+
+
+def test_a_refused_address_promises_no_log_and_leaves_no_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    caplog.set_level("INFO", "unstyle")
+    [finding] = doctor(address=f"127.0.0.1:{free_ports(1)[0]}")
+    assert "no Ray answers" in finding.detail
+    assert "workers.log" not in caplog.text
+    assert not [*tmp_path.iterdir()]
 
 
 @pytest.mark.parametrize(
