@@ -16,6 +16,7 @@ from unstyle.core.errors import InputError
 from unstyle.core.places import local_path, locate
 from unstyle.launch import tables
 from unstyle.launch.launchers import launched_rank
+from unstyle.launch.names import listed
 from unstyle.launch.program import as_program
 from unstyle.launch.protocols import GENERATOR_METHOD
 from unstyle.monitoring.terminal import console, counting
@@ -154,7 +155,7 @@ def train(
         "data": data,
         "target": target,
         "out": out,
-        "sources": _names(sources),
+        "sources": sources,
         "protocol": protocol,
         "config": config,
         "workers": workers,
@@ -182,7 +183,7 @@ def sweep(
 
     settings = parse_assignments(assignments or [])
     request: dict[str, Any] = {"file": file, "out": out, "data": data, "settings": settings}
-    request |= {"targets": _names(targets), "seeds": _names(seeds)}
+    request |= {"targets": listed(targets), "seeds": listed(seeds)}
     if not _submitted("sweep", request, address, detach):
         tables.show_sweep(unstyle.sweep(**request, address=address))
 
@@ -273,7 +274,7 @@ def evaluate(
         if judge:
             raise InputError(f"{run} is no generator's run folder; leave --judge out")
         show = partial(tables.show_scores)
-        scores = unstyle.evaluate(run, data=data, domains=_names(domains), device=device)
+        scores = unstyle.evaluate(run, data=data, domains=listed(domains), device=device)
     if as_json:
         print(json.dumps(scores))
     else:
@@ -348,7 +349,7 @@ def translate(
 ) -> None:
     """Redraw images in the styles of a generator's domains."""
     results = unstyle.translate(
-        run, images, out=out, to=_names(to), reference=reference, seed=seed, device=device
+        run, images, out=out, to=to, reference=reference, seed=seed, device=device
     )
     print(f"Wrote {sum(len(result.files) for result in results)} images in {out}")
     _report_unusable([(result.path, result.error) for result in results if result.error])
@@ -371,10 +372,6 @@ def _report_unusable(files: list[tuple[Path, str]]) -> None:
         console.print(f"{path}: {cause}", soft_wrap=True)
     if files:
         raise InputError(f"{len(files)} of the files could not be read; replace or remove them")
-
-
-def _names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _submitted(

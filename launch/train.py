@@ -11,6 +11,7 @@ from unstyle.core.events import Observer
 from unstyle.core.places import locate
 from unstyle.launch.job import Job, Seat
 from unstyle.launch.launchers import launched_count
+from unstyle.launch.names import listed
 from unstyle.launch.request import plan_job
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.signals import StopRequest, stop_on_signals
@@ -30,7 +31,7 @@ def train(
     data: str | Path,
     target: str,
     out: str | Path,
-    sources: Sequence[str] | None = None,
+    sources: str | Sequence[str] | None = None,
     protocol: str | None = None,
     config: str | Path | None = None,
     workers: int | None = None,
@@ -73,7 +74,7 @@ def train(
         shards,
         target,
         RunFolder(locate(out)),
-        sources=sources,
+        sources=listed(sources),
         protocol=protocol,
         file=Path(config) if config else None,
         workers=(launched or 1) if workers is None else workers,

@@ -15,6 +15,7 @@ from unstyle.core.generator import Generator
 from unstyle.core.networks.stargan import Translator, to_signed
 from unstyle.core.places import local_path, locate
 from unstyle.launch.image_files import Device, Places, file_batches, image_paths, tuned
+from unstyle.launch.names import listed
 from unstyle.launch.rendering import Pixels, to_pixels, wished_styles
 from unstyle.launch.run_folder import model_file
 
@@ -33,7 +34,7 @@ def translate(
     images: Places,
     *,
     out: str | Path = "translations",
-    to: Sequence[str] | None = None,
+    to: str | Sequence[str] | None = None,
     reference: str | Path | None = None,
     seed: int = 0,
     device: Device = "auto",
@@ -47,7 +48,7 @@ def translate(
         seed: Without a reference, seeds a random style for each image and domain.
     """
     generator = Generator.load(model_file(locate(run)))
-    names = list(dict.fromkeys(to or generator.domains))
+    names = list(dict.fromkeys(listed(to) or generator.domains))
     if strangers := [name for name in names if name not in generator.domains]:
         raise unknown("domain", strangers[0], generator.domains)
     if reference is not None and len(names) != 1:

@@ -203,7 +203,7 @@ def test_translate_by_latents_and_by_reference(images, generator, tmp_path):
         return Image.open(result.files["neon"])
 
     first = picture("b")
-    assert distance(first, picture("c", to=["neon"])) < 0.1
+    assert distance(first, picture("c", to="neon")) < 0.1
     assert distance(first, picture("d", seed=1)) > 1
     one, other = (
         picture(n, to=["neon"], reference=images / f"neon/{n}/0000.png") for n in ("star", "square")

@@ -52,6 +52,11 @@ def test_repeating_a_finished_run_changes_nothing(shards, finished):
     assert {path: path.stat().st_mtime_ns for path in finished.rglob("*")} == before
 
 
+def test_sources_may_be_text_as_on_the_command_line(shards, finished):
+    result = train_tiny(shards, finished, sources="flat, neon,speckled")
+    assert result["sources"] == ["flat", "neon", "speckled"]
+
+
 def test_a_runs_config_reproduces_it(shards, finished, tmp_path):
     train("sagnet", data=shards, target="striped", out=tmp_path, config=finished / "config.yaml")
     assert (tmp_path / "model.safetensors").read_bytes() == (
