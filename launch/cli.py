@@ -219,7 +219,8 @@ def monitor(
     print(f"  docker compose -f {shlex.quote(str(folder / 'compose.yaml'))} up")
     print("Or without Docker, Prometheus alone:")
     config = shlex.quote(f"--config.file={folder / 'prometheus.yml'}")
-    print(f"  prometheus {config} --web.listen-address=127.0.0.1:9090")
+    storage = shlex.quote(f"--storage.tsdb.path={folder / 'data'}")
+    print(f"  prometheus {config} {storage} --web.listen-address=127.0.0.1:9090")
     if out:
         print("Keep this command running: it copies the ranks' addresses there.", flush=True)
         mirror_targets(locate(runs), folder)

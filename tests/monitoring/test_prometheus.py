@@ -1,6 +1,7 @@
 """A real Prometheus, set up by `unstyle monitor`, watching a real run and a real sweep."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import time
@@ -60,11 +61,10 @@ class Watched:
 def watched(shards, tmp_path_factory):
     """After a generator has trained on two workers, and then a sweep."""
     runs = tmp_path_factory.mktemp("runs")
-    succeed(command("monitor", runs))
+    advice = succeed(command("monitor", runs)).stdout.splitlines()[-1]
     [port] = free_ports(1)
     watched = Watched(runs, f"127.0.0.1:{port}")
-    words = ["prometheus", f"--config.file={runs}/.monitoring/prometheus.yml"]
-    words += [f"--storage.tsdb.path={runs}/.tsdb", f"--web.listen-address={watched.endpoint}"]
+    words = shlex.split(advice.replace("127.0.0.1:9090", watched.endpoint))
     with subprocess.Popen(words, stderr=subprocess.DEVNULL) as server:
         try:
             wait_until(watched.is_ready)
@@ -84,6 +84,10 @@ def watched(shards, tmp_path_factory):
             yield watched
         finally:
             server.kill()
+
+
+def test_the_advised_command_keeps_out_of_the_systems_database(watched):
+    assert (watched.runs / ".monitoring/data/wal").exists()
 
 
 def test_each_ranks_page_is_clean(watched):
