@@ -47,6 +47,17 @@ def test_winograd_is_a_convolution(size, layout):
     assert_near(output_and_gradients(fast, images), output_and_gradients(exact, images))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_kernels_rim_gets_no_gradient_from_one_pixel_in_bfloat16(stride):
+    layer = nn.Conv2d(64, 128, 3, stride, padding=1)
+    winograd.use_winograd(layer)
+    for _ in range(10):  # what an unwritten gradient holds is a matter of chance
+        with torch.autocast("cpu", torch.bfloat16):
+            output = layer(torch.randn(12, 64, 1, 1))
+        [gradient] = torch.autograd.grad(output.sum(), layer.weight)
+        assert gradient.count_nonzero() == gradient[:, :, 1, 1].count_nonzero() > 0
+
+
 def test_winograd_has_second_derivatives():
     images = torch.randn(8, 64, 8, 8)
     assert_near(*(output_and_gradients(own, images, penalized=True) for own in convolutions()))
