@@ -1,5 +1,6 @@
 """`report`: the papers' table of a sweep or a folder of runs, in every format."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -21,6 +22,8 @@ from unstyle.monitoring.report.formats import FORMATS
 from unstyle.monitoring.report.page import RunDetails, render_page
 from unstyle.monitoring.report.results import Entry, Results, Trial
 
+log = logging.getLogger(__name__)
+
 ResultOf = Callable[[str], dict[str, Any] | None]
 
 
@@ -39,14 +42,23 @@ def report(
     index = index_of(place)
 
     @cache
-    def result_of(name: str) -> dict[str, Any] | None:
+    def stored(name: str) -> dict[str, Any]:
         run = run_in(place, name)
-        result = run.read_result() if run.result.exists() else {}
-        return None if result.get("target_accuracy") is None else result
+        return run.read_result() if run.result.exists() else {}
+
+    def result_of(name: str) -> dict[str, Any] | None:
+        return None if stored(name).get("target_accuracy") is None else stored(name)
+
+    def is_scored(cell: Cell) -> bool:
+        names = (name for own in cell.candidates for name in own.runs.values())
+        if cell.classifies and any(stored(name) and not result_of(name) for name in names):
+            log.info("Leaving %s on %s out of the table: it has no labels", cell.row, cell.column)
+            return False
+        return cell.classifies
 
     rule = selection or index.selection
     everything = [_entry(cell, index, rule, result_of) for cell in index.cells]
-    entries = [own for own, cell in zip(everything, index.cells, strict=True) if cell.classifies]
+    entries = [own for own, cell in zip(everything, index.cells, strict=True) if is_scored(cell)]
     _check_rule(rule, index, entries, place)
     results = Results(
         _by_test_share(entries, result_of),

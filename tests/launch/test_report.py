@@ -119,6 +119,17 @@ def test_the_page_opens_with_no_error_and_no_request(sweep, tmp_path_factory):
     assert len(re.findall("<polyline", process.stdout)) > 10
 
 
+def test_a_target_without_labels_takes_no_column_and_spoils_no_mean(real, tmp_path):
+    shutil.copytree(real, tmp_path / "scored")
+    wild = shutil.copytree(real, tmp_path / "wild")
+    config, result = wild / "config.yaml", wild / "result.json"
+    config.write_text(config.read_text().replace("target: neon", "target: wild"))
+    result.write_text(json.dumps(json.loads(result.read_text()) | {"target_accuracy": None}))
+    results = report(tmp_path)
+    assert "missing" not in str(results.accuracy_table())
+    assert "→ wild" in results.page.read_text()
+
+
 def test_a_plain_folder_of_runs_groups_seeds_and_tells_settings_apart(real, tmp_path):
     for name, (old, new) in {
         "a": ("", ""),
