@@ -11,6 +11,7 @@ from unstyle.core.engine.gradients import phase_gradients
 from unstyle.core.engine.updater import Updater
 from unstyle.core.engine.zero import ZeroUpdater
 from unstyle.core.method import Batch, Compilable, Method
+from unstyle.core.networks.strided import convolve_narrow_maps_in_float32
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.ranks import Ranks
 
@@ -49,6 +50,8 @@ class Engine:
             # ZeRO needs contiguous weights; there, the images alone carry the layout.
             method.to(memory_format=torch.channels_last)
         use_winograd(method)
+        if execution.bf16 and execution.device.type == "cpu":
+            convolve_narrow_maps_in_float32(method)
         if execution.compile:
             _compile(method)
 

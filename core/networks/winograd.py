@@ -29,31 +29,14 @@ class WinogradConv2d(nn.Conv2d):
         count, _, height, width = images.shape
         if not runs_eagerly_in_cpu_float32(images):
             return super().forward(images)
-        if height == width == 1:
-            return _at_centre(self, images)
+        if height == width == 1:  # the kernel's rim meets only padding
+            return F.conv2d(images, self.weight[:, :, 1:2, 1:2], self.bias)
         narrow = min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS
         if narrow or count * _tiling(height, width).tiles < _FEWEST_TILES:
             return super().forward(images)
         # A view is a node of the graph, which `_is_wanted` can ask about; a parameter is not.
         result = _Convolution.apply(images.view_as(images), self.weight.view_as(self.weight))
         return result if self.bias is None else result.add_(self.bias.view(-1, 1, 1))
-
-
-class StridedConv2d(nn.Conv2d):
-    """A convolution of 3×3 kernels at stride 2, which avoids a fault in torch's bfloat16 on a CPU.
-
-    On a map of one pixel, that leaves the gradient of the kernel's rim uninitialized.
-    """
-
-    def forward(self, images: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu") and images.shape[2:] == (1, 1):
-            return _at_centre(self, images)
-        return super().forward(images)
-
-
-def _at_centre(layer: nn.Conv2d, pixels: Tensor) -> Tensor:
-    """On a map of one pixel, the kernel's rim meets only padding."""
-    return F.conv2d(pixels, layer.weight[:, :, 1:2, 1:2], layer.bias)
 
 
 def use_winograd(network: nn.Module) -> None:
@@ -63,8 +46,6 @@ def use_winograd(network: nn.Module) -> None:
             shape = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
             if shape == ((3, 3), (1, 1), (1, 1), (1, 1)):
                 layer.__class__ = WinogradConv2d
-            elif shape == ((3, 3), (2, 2), (1, 1), (1, 1)):
-                layer.__class__ = StridedConv2d
 
 
 def runs_eagerly_in_cpu_float32(images: Tensor) -> bool:

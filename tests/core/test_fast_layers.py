@@ -8,6 +8,7 @@ from torch import nn
 
 from unstyle.core.networks import winograd
 from unstyle.core.networks.backbones import find_backbone
+from unstyle.core.networks.strided import convolve_narrow_maps_in_float32
 
 
 def assert_near(found, expected):
@@ -47,15 +48,15 @@ def test_winograd_is_a_convolution(size, layout):
     assert_near(output_and_gradients(fast, images), output_and_gradients(exact, images))
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_a_kernels_rim_gets_no_gradient_from_one_pixel_in_bfloat16(stride):
-    layer = nn.Conv2d(64, 128, 3, stride, padding=1)
-    winograd.use_winograd(layer)
+@pytest.mark.parametrize(("side", "stride", "width"), [(3, 2, 1), (5, 2, 1), (7, 4, 3)])
+def test_a_kernel_gets_no_gradient_from_padding_in_bfloat16(side, stride, width):
+    layer = nn.Conv2d(64, 128, side, stride, padding=side // 2)
+    convolve_narrow_maps_in_float32(layer)
     for _ in range(10):  # what an unwritten gradient holds is a matter of chance
         with torch.autocast("cpu", torch.bfloat16):
-            output = layer(torch.randn(12, 64, 1, 1))
+            output = layer(torch.randn(12, 64, width, width))
         [gradient] = torch.autograd.grad(output.sum(), layer.weight)
-        assert gradient.count_nonzero() == gradient[:, :, 1, 1].count_nonzero() > 0
+        assert gradient.count_nonzero() == 128 * 64 * width**2
 
 
 def test_winograd_has_second_derivatives():
