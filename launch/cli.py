@@ -275,7 +275,7 @@ def evaluate(
         if judge:
             raise InputError(f"{run} is no generator's run folder; leave --judge out")
         show = partial(tables.show_scores)
-        scores = unstyle.evaluate(run, data=data, domains=listed(domains), device=device)
+        scores = unstyle.evaluate(run, data=data, domains=domains, device=device)
     if as_json:
         print(json.dumps(scores))
     else:

@@ -14,6 +14,7 @@ from unstyle.core.model import Model
 from unstyle.core.places import locate
 from unstyle.core.ranks import Ranks
 from unstyle.launch.image_files import Device, Places, decoder_on, file_batches, image_paths, tuned
+from unstyle.launch.names import listed
 from unstyle.launch.request import labelled_domains
 from unstyle.launch.run_config import read_config
 from unstyle.launch.run_folder import RunFolder, model_file
@@ -52,7 +53,7 @@ def evaluate(
     run: str | Path,
     *,
     data: str | Path,
-    domains: Sequence[str] | None = None,
+    domains: str | Sequence[str] | None = None,
     device: Device = "auto",
 ) -> dict[str, DomainScore]:
     """Score a finished run's model on `domains` of packed `data`, by default on all of them."""
@@ -68,7 +69,7 @@ def evaluate(
     adapted = [config["target"]] * folder.read_result().get("adapted", False)
 
     rows, roles = {}, dict[str, Role]()
-    for name in domains or labelled_domains(shards):
+    for name in listed(domains) or labelled_domains(shards):
         if not shards.is_labelled(name):
             raise InputError(f"{name!r} has no labels to score by; use predict on its images")
         if is_own_data and name in config["sources"]:

@@ -145,6 +145,9 @@ def read_yaml(path: Place) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     except MarkedYAMLError as error:
+        if (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line = text.count(b"\n", 0, at) + 1
+            raise InputError(f"{path}, line {line}: a no-break space; type a plain one") from error
         line = error.problem_mark.line + 1
         raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML") from error
     except (YAMLError, ValueError, RecursionError) as error:

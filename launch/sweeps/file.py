@@ -1,7 +1,7 @@
 """The sweep file. docs/sweeps.md explains its keys."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from unstyle.core.errors import InputError, unknown
 from unstyle.core.options import Options, bounded
 from unstyle.launch.layers import flatten, read_yaml
+from unstyle.launch.names import listed
 from unstyle.launch.sweeps.index import Rule
 from unstyle.launch.sweeps.space import parse_space
 
@@ -78,14 +79,13 @@ def sweep_content(file: str | Path | Mapping[str, Any]) -> dict[str, Any]:
 def amended_sweep(
     content: Mapping[str, Any],
     settings: Mapping[str, Any] | None,
-    targets: str | Iterable[str] | None,
+    targets: str | Sequence[str] | None,
     **keys: Any,
 ) -> SweepFile:
     """Narrowed so that its runs keep their folders. `keys` replace the file's, unless None."""
     sweep = parse_sweep({**content, **_stated(_as_in_a_file(keys))})
     if targets is not None:
-        names = [targets] if isinstance(targets, str) else targets
-        columns = [own for name in names for own in _columns_for(name, sweep.targets)]
+        columns = [own for name in listed(targets) or () for own in _columns_for(name, sweep.targets)]
         if not columns:
             raise InputError("the sweep's targets are empty; name one or more")
         sweep = replace(sweep, targets=columns)

@@ -72,6 +72,7 @@ def aliases():
         (b"steps: 1\nsteps: 2\n", "line 2: found duplicate key"),
         (b"optimizer: {lr: 1}\noptimizer.lr: 2\n", "optimizer.lr is given twice"),
         (b"optimizer:\n\tlr: 1\n", "line 2"),
+        (b"steps:\xc2\xa03\nseed: 1\n", "line 1: a no-break space"),
         (b"steps=3\n", "write a line `KEY: VALUE`"),
         (b"# caf\xe9\nsteps: 3\n", "UTF-8"),
         (b"steps: !!python/object/apply:os.getpid []\n", "line 1"),

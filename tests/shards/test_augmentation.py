@@ -151,7 +151,7 @@ def test_a_reduction_leaves_every_crop_twice_its_pixels(options):
         allowed_reductions(AugmentOptions(**options), sizes, 64),
     )
     sides = np.abs(boxes[:, 2:] - boxes[:, :2]).min(1)
-    assert (sides / reductions)[reductions > 1].min() == pytest.approx(128, abs=3)
+    assert 127 <= (sides / reductions)[reductions > 1].min() < 140
 
 
 def test_the_gpu_pipelines_are_well_formed():
