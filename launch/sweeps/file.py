@@ -85,7 +85,9 @@ def amended_sweep(
     """Narrowed so that its runs keep their folders. `keys` replace the file's, unless None."""
     sweep = parse_sweep({**content, **_stated(_as_in_a_file(keys))})
     if targets is not None:
-        columns = [own for name in listed(targets) or () for own in _columns_for(name, sweep.targets)]
+        columns = [
+            own for name in listed(targets) or () for own in _columns_for(name, sweep.targets)
+        ]
         if not columns:
             raise InputError("the sweep's targets are empty; name one or more")
         sweep = replace(sweep, targets=columns)
