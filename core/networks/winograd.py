@@ -20,6 +20,8 @@ _CACHED_ELEMENTS = 2**20  # images are transformed a few at a time, to stay in t
 # Below these, transforming the images or the kernel costs more than it saves.
 _FEWEST_CHANNELS = 64
 _FEWEST_TILES = 32
+# With AVX-512, direct convolutions double their speed, and on AMD's processors `bmm` does not.
+_SUITS_THE_CPU = torch.backends.cpu.get_cpu_capability() != "AVX512"
 
 
 class WinogradConv2d(nn.Conv2d):
@@ -32,7 +34,7 @@ class WinogradConv2d(nn.Conv2d):
         if height == width == 1:  # the kernel's rim meets only padding
             return F.conv2d(images, self.weight[:, :, 1:2, 1:2], self.bias)
         narrow = min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS
-        if narrow or count * _tiling(height, width).tiles < _FEWEST_TILES:
+        if not _SUITS_THE_CPU or narrow or count * _tiling(height, width).tiles < _FEWEST_TILES:
             return super().forward(images)
         # A view is a node of the graph, which `_is_wanted` can ask about; a parameter is not.
         result = _Convolution.apply(images.view_as(images), self.weight.view_as(self.weight))

@@ -11,6 +11,11 @@ from unstyle.core.networks.backbones import find_backbone
 from unstyle.core.networks.strided import convolve_narrow_maps_in_float32
 
 
+@pytest.fixture(autouse=True)
+def _on_any_processor(monkeypatch):
+    monkeypatch.setattr(winograd, "_SUITS_THE_CPU", True)
+
+
 def assert_near(found, expected):
     for ours, exact in zip(found, expected, strict=True):
         assert (ours - exact).norm() <= 1e-5 * exact.norm()
