@@ -16,6 +16,8 @@ _SECONDS_TO_IMPORT = 5
 
 def as_program(action: Callable[[], object]) -> None:
     _postpone_collecting()
+    # NumPy's idle threads would spin for a tenth of a second after its import, and slow the rest.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # file names need not be valid text
     logger = logging.getLogger("unstyle")
