@@ -8,21 +8,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
 
-from unstyle.core.errors import InputError, first_line, unknown
+from unstyle.core.errors import InputError, unknown
 from unstyle.core.methods import find_method
 from unstyle.core.methods.outline import outlined_settings
 from unstyle.core.options import Options, TranslationOptions
-from unstyle.core.places import Place, local_copy
-from unstyle.launch.plain_yaml import read_plain
 from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol, protocol_settings
 from unstyle.launch.settings import OPERATIONAL, Settings
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-MAX_FILE_BYTES = 2**16
 # Cached, since a sweep checks thousands of runs.
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 _MAX_DEPTH = 3
@@ -135,29 +130,9 @@ def _leaves(nested: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", str(value) if isinstance(value, Path) else value
 
 
-def read_yaml(path: Place) -> dict[str, Any]:
-    try:
-        with local_copy(path) as local, local.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {MAX_FILE_BYTES >> 10} KiB; give a file of settings")
-        content = read_plain(text) or YAML(typ="safe", pure=True).load(text)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
-    except MarkedYAMLError as error:
-        if (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-            line = text.count(b"\n", 0, at) + 1
-            raise InputError(f"{path}, line {line}: a no-break space; type a plain one") from error
-        line = error.problem_mark.line + 1
-        raise InputError(f"{path}, line {line}: {error.problem}; correct the YAML") from error
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: {first_line(error)}; save it as YAML in UTF-8") from error
-    if not isinstance(content, dict | None):
-        raise InputError(f"{path} holds no settings; write a line `KEY: VALUE` for each")
-    return content or {}
-
-
 def read_settings(path: Path) -> dict[str, Any]:
+    from unstyle.launch.yaml_files import read_yaml  # which most commands need not wait for
+
     content = read_yaml(path)
     is_run_config = "format_version" in content
     return stated_settings(content.get("settings", content) if is_run_config else content)

@@ -15,10 +15,11 @@ from unstyle.core.errors import InputError
 from unstyle.core.files import atomic
 from unstyle.core.places import Place
 from unstyle.launch.job import Job
-from unstyle.launch.layers import flatten, read_yaml
+from unstyle.launch.layers import flatten
 from unstyle.launch.protocols import GENERATOR_METHOD
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.settings import OPERATIONAL, Settings
+from unstyle.launch.yaml_files import read_yaml
 
 FORMAT_VERSION = 1
 

@@ -15,7 +15,6 @@ from unstyle.launch.names import listed
 from unstyle.launch.request import plan_job
 from unstyle.launch.run_folder import RunFolder
 from unstyle.launch.signals import StopRequest, stop_on_signals
-from unstyle.launch.stages import carry_out
 from unstyle.monitoring.terminal import TrainingDisplay
 from unstyle.shards.dataset import ShardSet
 
@@ -84,6 +83,8 @@ def train(
     if launched:
         result = _as_launched_rank(job, shards, stop, progress)
     else:
+        from unstyle.launch.stages import carry_out
+
         execute = (
             partial(_on_ray, address) if address or job.workers > 1 else partial(_here, shards)
         )
@@ -122,6 +123,7 @@ def _as_launched_rank(
     job: Job, shards: ShardSet, stop: StopRequest, progress: bool
 ) -> dict[str, Any] | None:
     from unstyle.launch.launchers import join_launched_ranks
+    from unstyle.launch.stages import carry_out
     from unstyle.launch.worker import work
     from unstyle.launch.workspace import Workspace
 

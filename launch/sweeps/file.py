@@ -10,10 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from unstyle.core.errors import InputError, unknown
 from unstyle.core.options import Options, bounded
-from unstyle.launch.layers import flatten, read_yaml
+from unstyle.launch.layers import flatten
 from unstyle.launch.names import listed
 from unstyle.launch.sweeps.index import Rule
 from unstyle.launch.sweeps.space import parse_space
+from unstyle.launch.yaml_files import read_yaml
 
 T = TypeVar("T", bound="_Part")
 

@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 import ray
 
-from unstyle.launch.layers import read_yaml
 from unstyle.launch.sweeps.file import parse_sweep
 from unstyle.launch.sweeps.planner import Planner
+from unstyle.launch.yaml_files import read_yaml
 from unstyle.shards.dataset import ShardSet
 from unstyle.shards.pack import pack
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from tests.support import TINY, journal, untimed
 from unstyle import InputError, TrainingError, evaluate, pack, train
 from unstyle.core.locks import locked
-from unstyle.launch.layers import read_yaml
+from unstyle.launch.yaml_files import read_yaml
 
 
 def train_tiny(data, out, method="sagnet", target="striped", settings=None, **options):
