@@ -12,7 +12,7 @@ from unstyle.shards.sources.agreement import SpellingCheck
 from unstyle.shards.sources.catalog import UNDIVIDED, Catalog, Entry
 from unstyle.shards.sources.folders import Folder
 from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical
-from unstyle.shards.sources.nesting import missing_folders, undoubled
+from unstyle.shards.sources.nesting import undoubled, unpacked_folders
 
 _Meaning = tuple[str, str, int]  # domain, class and splits
 
@@ -41,11 +41,11 @@ class Tree:
 
     @property
     def has_classes(self) -> bool:
-        return any(len(folder) >= 2 for folder in self._unpacked().values())
+        return any(len(folder) >= 2 for folder in unpacked_folders(self._counts).values())
 
     def describe(self, catalog: Catalog) -> None:
         """Enter each image under its path below the wrapping folders, by which lists name it."""
-        unpacked = self._unpacked()
+        unpacked = unpacked_folders(self._counts)
         clean = undoubled(unpacked.values())
         self._as_found = {tidy: found for found, tidy in clean.items()}
         counts: Counter[Folder] = Counter()
@@ -66,15 +66,6 @@ class Tree:
             if span and catalog.find(key):
                 raise InputError(f"{self._root} holds {origin} twice; unpack it and keep one")
             catalog.add(Entry(domain, class_name, canonical(name), splits, origin, path, span), key)
-
-    def _unpacked(self) -> dict[tuple[Folder, Folder], Folder]:
-        """Where each folder of each archive belongs."""
-        missing = missing_folders({path: own for path, own in self._counts.items() if path})
-        return {
-            (archive, folder): (*missing.get(archive, ()), *folder)
-            for archive, folders in self._counts.items()
-            for folder in folders
-        }
 
     def _meanings(
         self, wrapping: Folder, counts: Mapping[Folder, int]

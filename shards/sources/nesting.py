@@ -6,17 +6,45 @@ from collections.abc import Collection, Mapping
 
 from unstyle.core.errors import InputError
 from unstyle.shards.sources.folders import Folder
-from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical
+from unstyle.shards.sources.names import MIDDLE_FOLDERS, SPLIT_WORDS, canonical, split_named_in
 
 # What tells the parts of one domain apart: a split, `-001`, `part2`, `(1)` or `copy`.
 _PART = re.compile(rf"(?<![^\W_])({'|'.join(SPLIT_WORDS)}|0\d+|part.?\d+|copy)(?![^\W_])|\(\d+\)")
 
+Archives = Mapping[Folder, Mapping[Folder, int]]  # by path without the ending: each folder's images
 
-def missing_folders(archives: Mapping[Folder, Mapping[Folder, int]]) -> dict[Folder, Folder]:
-    """What goes before the folders of archives such as `art.zip` that start at their classes.
 
-    `archives` counts the images in the folders of each, by its path without the ending.
-    """
+def unpacked_folders(archives: Archives) -> dict[tuple[Folder, Folder], Folder]:
+    """Where each folder of each archive belongs, with what only the archive's name says."""
+    named = {path: own for path, own in archives.items() if path}
+    missing = _missing_folders(named)
+    splits = _missing_splits({path: own for path, own in named.items() if path not in missing})
+    return {
+        (path, folder): (*missing.get(path, ()), *_divided(folder, splits.get(path)))
+        for path, folders in archives.items()
+        for folder in folders
+    }
+
+
+def _missing_splits(archives: Archives) -> dict[Folder, str]:
+    """Of `train.zip` and `test.zip`, where neither has split folders."""
+    splits = {
+        path: str(split.name).lower()
+        for path, folders in archives.items()
+        if (split := split_named_in("/".join(path)))
+        and not any(name.lower() in SPLIT_WORDS for folder in folders for name in folder[:-1])
+    }
+    return splits if len(set(splits.values())) > 1 else {}
+
+
+def _divided(folder: Folder, split: str | None) -> Folder:
+    """The split goes before the class, or after an unlabelled domain."""
+    place = max(1, len(folder) - 1)
+    return (*folder[:place], split, *folder[place:]) if split and folder else folder
+
+
+def _missing_folders(archives: Archives) -> dict[Folder, Folder]:
+    """What goes before the folders of archives such as `art.zip` that start at their classes."""
     if len(archives) < 2 or not any(map(any, archives.values())):
         return {}
     whole = {path for path, folders in archives.items() if _holds_domains(folders)}

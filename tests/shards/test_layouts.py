@@ -108,6 +108,27 @@ def test_archives(name, pattern, clean, tmp_path):
     assert not list((tmp_path / "out").glob(".*"))
 
 
+@pytest.mark.parametrize(
+    ("archive", "pattern"),
+    [
+        ("{split}.zip", "{domain}/{rest}"),
+        ("{split}.zip", "{split}/{domain}/{rest}"),
+        ("set_{split}.tar.gz", "set/{domain}/{rest}"),
+        ("{split}/{domain}.zip", "{domain}/{rest}"),
+    ],
+)
+def test_an_archive_for_each_split_is_as_split_folders(archive, pattern, tmp_path):
+    expected = pack(write_files(tmp_path / "a", renamed("{domain}/{split}/{rest}")), tmp_path / "b")
+    archives = {}
+    for path, (name, content) in zip(NAMES, renamed(pattern).items(), strict=True):
+        own = archive.format(split=SPLITS[path], domain=path.partition("/")[0])
+        archives.setdefault(tmp_path / "in" / own, {})[name] = content
+    for path, files in archives.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_archive(path, files)
+    assert pack(tmp_path / "in", tmp_path / "out") == expected
+
+
 def test_a_folder_with_an_archive_for_each_domain(clean, tmp_path):
     for domain in ("art", "Real World"):
         own = {name: content for name, content in FILES.items() if name.startswith(domain)}
