@@ -1,6 +1,7 @@
 """The sweep file. docs/sweeps.md explains its keys."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from unstyle.launch.names import listed
 from unstyle.launch.sweeps.index import Rule
 from unstyle.launch.sweeps.space import parse_space
 from unstyle.launch.yaml_files import read_yaml
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound="_Part")
 
@@ -93,6 +96,9 @@ def amended_sweep(
             raise InputError("the sweep's targets are empty; name one or more")
         sweep = replace(sweep, targets=columns)
     fixed, search = flatten(settings or {}), flatten(sweep.search)
+    for row in sweep.methods:
+        for key in sorted(fixed.keys() & (flatten(row.settings) | parse_space(row.search))):
+            log.warning("The row %s keeps its own %s", row.name or row.method, key)
     for key in fixed.keys() & parse_space(search).keys():
         search = {own: values for own, values in search.items() if not own.startswith(f"{key}.")}
         search[key] = [fixed.pop(key)]  # in place of a list, or of KEY.min and KEY.max

@@ -193,6 +193,12 @@ def test_a_command_narrows_its_file():
     assert sweep.search == {"optimizer.momentum": [0, 1]} | {k: [v] for k, v in fixed.items()}
 
 
+def test_a_row_that_overrules_a_word_is_named(caplog):
+    rows = ["erm", {"method": "sagnet", "search": {"dropout": {"min": 0, "max": 0.5}}}]
+    amended_sweep({"data": "a", "methods": rows}, {"dropout": "0.1", "steps": "2"}, None)
+    assert caplog.messages == ["The row sagnet keeps its own dropout"]
+
+
 @pytest.mark.parametrize("targets", ["all", "pairs", [{"target": "neon", "sources": ["flat"]}]])
 def test_a_narrowed_sweeps_runs_are_among_the_wholes(targets, shards, tmp_path):
     def runs(settings=None, only=None):
