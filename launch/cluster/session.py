@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 
+import psutil
 import ray
 
 from unstyle.core.errors import InputError, first_line
@@ -28,7 +29,18 @@ def serve(mission: Mission, supervisor: Connection, scratch: Path) -> None:
     try:
         _relay(Context(mission, scratch, open_mailbox()), supervisor)
     finally:
-        ray.shutdown(wait_for_processes=True)
+        _end_own_ray()
+
+
+def _end_own_ray() -> None:
+    """A cluster's Ray is not ours, and lets go of the workers when this process ends.
+
+    After `ray.shutdown`, a thread that still waits on Ray may end this process before it has
+    cleaned up, and Ray's agents then stay for a minute.
+    """
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _connect(mission: Mission, scratch: Path) -> None:
