@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.support import free_ports
+from tests.support import TINY, free_ports
 from unstyle import InputError, doctor, submit, train
 
 REQUEST = {"method": "erm", "target": "striped"}
@@ -24,7 +24,7 @@ def web_server():
 
 def test_a_dashboard_without_its_scheme_is_refused(web_server, shards, tmp_path):
     with pytest.raises(InputError, match=f"give http://{web_server}"):
-        train(**REQUEST, data=shards, out=tmp_path, address=web_server)
+        train(**REQUEST, data=shards, out=tmp_path, address=web_server, settings=TINY)
 
 
 def test_a_refused_address_promises_no_log_and_leaves_no_folder(tmp_path, monkeypatch, caplog):

@@ -69,6 +69,7 @@ def test_both_stages_resume_exactly_after_kill_9(shards, generator, tmp_path):
     for stage in (out / "generator", out):
         with start(words) as process:
             wait_until(lambda stage=stage: len(journal(stage)) > 2, process)
+            wait_until(RunFolder(stage).has_checkpoint, process)
             process.kill()
         assert not (stage / "result.json").exists()
     assert "Resuming after step" in succeed(words).stderr
