@@ -20,7 +20,7 @@ from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import centre_boxes
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.decoders import Decoder, open_decoder
-from unstyle.shards.decoders.pillow import PillowDecoder, rgb_pixels
+from unstyle.shards.decoders.pillow import PillowDecoder, decode_file, rgb_pixels
 from unstyle.shards.images import (
     UnusableImageError,
     is_within_limits,
@@ -108,4 +108,4 @@ def _pixels(path: Path) -> Tensor:
         ):
             ImageOps.exif_transpose(image, in_place=True)
             return rgb_pixels(image)
-    return rgb_pixels(Image.open(io.BytesIO(standardize_bytes(data).data)))
+    return decode_file(standardize_bytes(data).data)

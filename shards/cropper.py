@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unstyle.shards.augmentation import Boxes, Sizes
 from unstyle.shards.decoders import LARGEST_CALL, Decoder
+from unstyle.shards.decoders.pillow import PillowDecoder, decode_file
 from unstyle.shards.reduction import Reductions, decode_reduced, reduced_boxes
 from unstyle.shards.resizing import crop_on_cpu
 from unstyle.shards.torch_threads import lone_threads
@@ -61,11 +62,23 @@ class Cropper:
         name = read, tuple(keys), boxes.tobytes(), size
         if name in self._kept_crops:
             return self._kept_crops[name]
-        crops = Cropper(self.decoder).crop(read, keys, sizes, boxes, size)
+        if isinstance(self.decoder, PillowDecoder):
+            crops = self._crop_singly(read, keys, boxes, size)
+        else:
+            crops = Cropper(self.decoder).crop(read, keys, sizes, boxes, size)
         if crops.nbytes <= self._room:
             self._kept_crops[name] = crops
             self._room -= crops.nbytes
         return crops
+
+    def _crop_singly(self, read: Reader, keys: Sequence[int], boxes: Boxes, size: int) -> Tensor:
+        """A thread resizes what it has just decoded, so that none waits for another's image."""
+
+        def crop(key: int, box: Boxes) -> Tensor:
+            return crop_on_cpu([decode_file(read(key))], box[None], size)
+
+        with lone_threads(self._threads) as pool:
+            return torch.cat(list(pool.map(crop, keys, boxes)))
 
     def _decoded(self, read: Reader, keys: Sequence[_Key]) -> list[Tensor]:
         kept, fresh = self._kept[read], dict[_Key, Tensor]()

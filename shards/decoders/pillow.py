@@ -20,7 +20,11 @@ class PillowDecoder:
 
     def decode(self, files: Sequence[bytes]) -> list[Tensor]:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return list(pool.map(lambda file: rgb_pixels(Image.open(io.BytesIO(file))), files))
+            return list(pool.map(decode_file, files))
+
+
+def decode_file(file: bytes) -> Tensor:
+    return rgb_pixels(Image.open(io.BytesIO(file)))
 
 
 def rgb_pixels(image: Image.Image) -> Tensor:
