@@ -26,7 +26,7 @@ from unstyle.shards.order import Pool, batch_rows
 from unstyle.shards.parallel import map_ahead
 from unstyle.shards.prefetch import Prefetcher
 from unstyle.shards.reduction import allowed_reductions
-from unstyle.shards.torch_threads import work_alone
+from unstyle.shards.torch_threads import discourage_spinning, work_alone
 
 SCORING_BATCH = 64
 _BATCHES_AHEAD = 2
@@ -167,6 +167,7 @@ class Loader:
     def _enter_device(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        discourage_spinning()
         work_alone()
 
 

@@ -20,6 +20,16 @@ def work_alone() -> None:
     _openmp().limit(limits=1)
 
 
+def discourage_spinning() -> None:
+    """While this thread lives, torch's threads sleep between operations.
+
+    GNU OpenMP spins for milliseconds unless it has more threads than cores, and two runs that
+    spin on the same cores take four times as long. This thread's idle team tips that count.
+    GOMP_SPINCOUNT would come too late for a program that has imported torch.
+    """
+    torch.ones(2**17)  # the work that starts a team
+
+
 @cache
 def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
