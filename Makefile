@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/.installed
 
@@ -21,9 +21,9 @@ lint: $(READY)
 
 # Installs nothing: it takes .venv if that is set up, and otherwise the Python at hand.
 gpu-check:
-	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(if $(IMAGES),--images "$(IMAGES)")
+	$(if $(wildcard $(READY)),$(BIN)/python,python3) -m benchmarks.gpu_check $(if $(IMAGES),--images "$(IMAGES)")
 
 $(READY): pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip$(shell cat .python-version) || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@

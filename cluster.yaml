@@ -21,7 +21,7 @@ available_node_types:
     resources: {}
     node_config: &gpu_node
       InstanceType: g6.12xlarge
-      # Your region's Ubuntu 24.04 image with an NVIDIA driver for CUDA 13.
+      # Your region's Ubuntu 26.04 image, for Python 3.14, with an NVIDIA driver for CUDA 13.
       ImageId: ami-FILL-IN
       # Every node needs the shards' and the runs' bucket:
       # IamInstanceProfile: {Name: YOUR-PROFILE}

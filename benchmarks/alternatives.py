@@ -209,7 +209,8 @@ def _batches(images: Any, size: int, **options: Any) -> Iterable[Any]:
 
     count = len(options.get("sampler", images))
     workers = len(os.sched_getaffinity(0)) if count > size else 0
-    return DataLoader(images, size, num_workers=workers, **options)
+    start = "fork" if workers else None  # Python's own default would import torch again in each
+    return DataLoader(images, size, num_workers=workers, multiprocessing_context=start, **options)
 
 
 def _training_batches(images: Place, size: int, batch: int, count: int) -> Iterable[Any]:

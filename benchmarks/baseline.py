@@ -51,6 +51,7 @@ def batches(
                 # Endless, which spares it the authors' restart of the workers at each epoch.
                 sampler=RandomSampler(images, num_samples=10**9),
                 num_workers=_WORKERS_FOR_EACH_SOURCE,
+                multiprocessing_context="fork",
                 pin_memory=device.type == "cuda",
             )
         )

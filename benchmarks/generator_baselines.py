@@ -34,6 +34,7 @@ def gan_batches(
         3 * batch_size,
         sampler=RandomSampler(files, num_samples=10**9),
         num_workers=_WORKERS,
+        multiprocessing_context="fork",
         pin_memory=device.type == "cuda",
     )
     for images, labels in loader:

@@ -44,7 +44,6 @@ def time_call(call: Call, warm_up: Call | None = None) -> Times:
 
 
 def _second_call(*calls: Call) -> Times:
-    multiprocessing.set_start_method("fork", force=True)  # as a script's DataLoader would
     both = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
     for call in calls:
         began, spent = time.perf_counter(), _cpu_seconds(*both)

@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
-T = TypeVar("T")
 HeadKind = Literal["linear", "bottleneck", "cosine"]
 
 CONTENT_SIZE = 16  # of the map between a generator's encoder and decoder, in the paper
@@ -17,7 +16,7 @@ class Options:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
 
-def bounded(default: T, **limits: float) -> T:
+def bounded[T](default: T, **limits: float) -> T:
     """A dataclass field with limits (`gt`, `ge`, `lt`, `le`) that users' values must respect."""
     return field(default=default, metadata=limits)
 

@@ -4,15 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from unstyle.core.errors import UnstyleError
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -90,7 +88,7 @@ class Ranks:
             dist.all_reduce(votes, group=self._hosts)
         return bool(votes)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, in rank order, on every rank."""
         values = [value] * self.count
         if self.count > 1:
@@ -98,7 +96,7 @@ class Ranks:
                 dist.all_gather_object(values, value, group=self._hosts)
         return values
 
-    def on_first(self, action: Callable[[], T]) -> T:
+    def on_first[T](self, action: Callable[[], T]) -> T:
         """Have the first rank act for all. Every rank gets its answer, or its refusal."""
         answer: Any = None
         try:

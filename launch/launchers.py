@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from unstyle.core.errors import LostWorkerError, first_line
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from unstyle.core.ranks import Ranks
     from unstyle.launch.job import Seat
 
-T = TypeVar("T")
 
 _calls = count()
 
@@ -30,7 +29,7 @@ def launched_rank() -> int:
     return _from_launcher("RANK", "SLURM_PROCID") if launched_count() else 0
 
 
-def join_launched_ranks(
+def join_launched_ranks[T](
     task: Callable[["Seat", "Ranks"], T], device: Literal["auto", "cpu", "cuda"], timeout: float
 ) -> T:
     import torch

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,8 +15,6 @@ from unstyle.core.methods.outline import outlined_settings
 from unstyle.core.options import Options, TranslationOptions
 from unstyle.launch.protocols import GENERATOR_METHOD, default_protocol, protocol_settings
 from unstyle.launch.settings import OPERATIONAL, Settings
-
-OptionsT = TypeVar("OptionsT", bound=Options)
 
 # Cached, since a sweep checks thousands of runs.
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -149,7 +147,7 @@ def _keys(kind: type[Options], prefix: str) -> list[str]:
     return [prefix + key for key in flatten(asdict(kind()))]
 
 
-def _validate(
+def _validate[OptionsT: Options](
     kind: type[OptionsT],
     given: Mapping[str, Any],
     prefix: str = "",

@@ -32,7 +32,8 @@ def as_program(action: Callable[[], object]) -> None:
             os._exit(error.exit_status)  # an orderly exit would wait for the collective that hangs
         sys.exit(error.exit_status)
     finally:
-        gc.freeze()  # spares the exit a third of a second of collecting torch's modules
+        if "triton" not in sys.modules:  # it would report its uncollected objects as leaks
+            gc.freeze()  # spares the exit a third of a second of collecting torch's modules
 
 
 def _postpone_collecting() -> None:

@@ -1,7 +1,6 @@
 """Translating images into pixels, in styles that are a function of a key."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from unstyle.core.ranks import Ranks
 from unstyle.shards.dataset import Rows
 from unstyle.shards.loader import SCORING_BATCH, Loader
 
-T = TypeVar("T")
 Pixels = NDArray[np.uint8]  # [H, W, 3]
 Wish = tuple[int, Sequence[int]]  # a domain, and the key that seeds a latent vector
 
@@ -34,7 +32,7 @@ def to_pixels(signed: Tensor) -> Pixels:
     return signed.add(1).mul_(127.5).round_().byte().movedim(-3, -1).cpu().numpy()
 
 
-def render_rows(
+def render_rows[T](
     translator: Translator,
     loader: Loader,
     rows: Rows,

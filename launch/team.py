@@ -7,7 +7,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import closing
 from datetime import timedelta
-from typing import TypeVar
 
 import psutil
 import torch
@@ -18,10 +17,8 @@ from unstyle.core.ranks import Exchanges, Ranks
 from unstyle.launch.job import Seat
 from unstyle.launch.watchdog import BEAT_SECONDS, Watchdog
 
-T = TypeVar("T")
 
-
-def take_part(seat: Seat, store: dist.Store, timeout: float, task: Callable[[Ranks], T]) -> T:
+def take_part[T](seat: Seat, store: dist.Store, timeout: float, task: Callable[[Ranks], T]) -> T:
     """Do `task` on a thread of its own, since a collective that hangs cannot be interrupted.
 
     After a `LostWorkerError` that thread may still be waiting, and the process must end.

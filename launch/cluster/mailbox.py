@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
@@ -19,8 +19,6 @@ from unstyle.core.events import Observer, Record
 from unstyle.core.repeating import repeating
 from unstyle.launch.cluster.messages import Mission, Note, Recorded
 from unstyle.launch.cluster.nodes import on_nodes
-
-T = TypeVar("T")
 
 _SECONDS_BETWEEN_CALLS = 0.25
 
@@ -118,6 +116,6 @@ def courier_for(context: Context, *, lone_name: str | None) -> Iterator[Courier]
             logger.removeHandler(handler)
 
 
-def drain(queue: SimpleQueue[T]) -> list[T]:
+def drain[T](queue: SimpleQueue[T]) -> list[T]:
     """For a queue's only reader."""
     return [queue.get() for _ in range(queue.qsize())]

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,8 +18,6 @@ from unstyle.launch.sweeps.space import parse_space
 from unstyle.launch.yaml_files import read_yaml
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T", bound="_Part")
 
 
 @dataclass(frozen=True)
@@ -158,7 +156,7 @@ def _stated(content: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in content.items() if value is not None}
 
 
-def _part(kind: type[T], given: Any, short_form: str) -> T:
+def _part[T: _Part](kind: type[T], given: Any, short_form: str) -> T:
     """`given` is a mapping, or only the value of the key `short_form`."""
     given = _stated(given if isinstance(given, Mapping) else {short_form: given})
     known = [own.name for own in fields(kind)]

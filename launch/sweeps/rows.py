@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import permutations
-from typing import Any, TypeVar
+from typing import Any
 
 from unstyle.core.errors import InputError, unknown
 from unstyle.core.methods import find_method
@@ -15,8 +15,6 @@ from unstyle.launch.sweeps.file import Column, Entry, SweepFile
 from unstyle.launch.sweeps.index import column_title
 from unstyle.launch.sweeps.space import Space, parse_space, typed
 from unstyle.shards.dataset import ShardSet
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def _row(sweep: SweepFile, entry: Entry, shared: Mapping[str, Any], shared_space
         )
     own, own_space = _set_and_searched(entry)
 
-    def inherited(given: Mapping[str, T]) -> dict[str, T]:
+    def inherited[T](given: Mapping[str, T]) -> dict[str, T]:
         return {k: v for k, v in given.items() if _applies(k, method) and k not in own | own_space}
 
     settings, space = inherited(shared) | own, inherited(shared_space) | own_space
