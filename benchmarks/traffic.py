@@ -52,7 +52,8 @@ def _measure(rank: int, count: int, name: str, scratch: Path) -> None:
     ranks.any(False)
     for group in _STEPS * updates:
         updater = engine.updaters[group]
-        updater.update([torch.ones_like(own) for own in updater.parameters], rate=1e-4)
+        updater.set_rate(1e-4)
+        updater.update([torch.ones_like(own) for own in updater.parameters])
     sent = (sent_so_far() - before) / _STEPS / count
     optimizers = [updater.optimizer for updater in engine.updaters.values()]
     moments = [t for own in optimizers for state in own.state.values() for t in state.values()]

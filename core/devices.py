@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from typing import Literal
 
 import torch
@@ -10,6 +11,9 @@ from unstyle.core.errors import InputError
 
 # From glibc's malloc.h.
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = 1, -1, -2, -4
+
+# A library that waits for the whole GPU, on any thread, spoils a CUDA graph under recording.
+RECORDING = threading.Lock()
 
 
 def choose_device(choice: Literal["auto", "cpu", "cuda"]) -> torch.device:

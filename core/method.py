@@ -6,11 +6,12 @@ random generator is seeded before each step, so it needs no code to resume.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from unstyle.core.options import HeadKind, MixStyleOptions, OptimizerOptions, Options
@@ -99,16 +100,28 @@ class Method(nn.Module, ABC):
     Settings: ClassVar[type[Options]] = Options
     makes: ClassVar[Literal["classifier", "generator"]] = "classifier"
     streams: ClassVar[Mapping[str, Stream]] = {"source": Stream()}
+    # Whether a GPU may record one step of each `routine` and replay it for the others. `phases`
+    # is then rarely called, so it may neither read a tensor's value nor draw on the CPU.
+    replayable = False
 
     def __init__(self, task: Task, settings: Any) -> None:
         super().__init__()
         self.task = task
         self.settings = settings
+        self.clock = torch.ones((), dtype=torch.float64)  # the step, as a replay can read it
+
+    def __init_subclass__(cls) -> None:
+        """A subclass vouches for its own steps."""
+        cls.replayable = vars(cls).get("replayable", False)
 
     @classmethod
     def streams_read(cls, settings: Any) -> Mapping[str, Stream]:
         """Those of `streams` that these settings need."""
         return cls.streams
+
+    def routine(self, step: int) -> Hashable:
+        """All that `phases` takes from `step`, if the method is `replayable`."""
+        return None
 
     @abstractmethod
     def groups(self) -> Mapping[str, Group]:

@@ -112,4 +112,5 @@ def plan_execution(job: Job) -> Execution:
         zero_stage=2 if settings.zero_stage is None and job.workers > 1 else settings.zero_stage,
         bf16=has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16",
         compile=settings.compile,
+        replay=settings.replay,
     )

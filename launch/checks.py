@@ -101,7 +101,8 @@ def collectives(ranks: "Ranks") -> str:
     weight = torch.nn.Parameter(message[:1024].clone())
     with ranks.exchanging():
         updater = ZeroUpdater(Group([weight], OptimizerOptions()), {weight: "weight"}, stage=2)
-        updater.update([torch.full_like(weight, ranks.rank + 1)], rate=1.0)
+        updater.set_rate(1.0)
+        updater.update([torch.full_like(weight, ranks.rank + 1)])
     if not torch.allclose(weight, torch.full_like(weight, -(ranks.count + 1) / 2)):
         raise InputError("ZeRO-2 gives wrong weights; install the pinned DeepSpeed")
     if ranks.count == 1:

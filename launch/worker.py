@@ -148,6 +148,7 @@ class _Worker:
             "decoder": self.parts.loader.decoder.name,
             "zero_stage": execution.zero_stage,
             "compile": execution.compile,
+            "replay": self.parts.engine.replays,
         }
 
     def _setup_in_words(self) -> str:

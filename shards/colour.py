@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from unstyle.core.kernels import runs_kernels
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import BRIGHTNESS, CONTRAST, HUE, SATURATION, ColourChanges
 from unstyle.shards.torch_threads import lone_threads
@@ -26,12 +27,16 @@ def to_network_input(
     crops: Tensor, preprocessing: Preprocessing, changes: ColourChanges | None = None
 ) -> Tensor:
     """From uint8 [N, H, W, 3] to normalized float32 [N, 3, H, W], channels last."""
+    if runs_kernels(crops.device):
+        from unstyle.shards import kernels
+
+        return kernels.convert(crops, preprocessing, changes)
     convert = convert_together if crops.is_cuda else _convert_in_groups
     return convert(crops.permute(0, 3, 1, 2), preprocessing, changes)
 
 
 def convert_together(crops: Tensor, view: Preprocessing, changes: ColourChanges | None) -> Tensor:
-    """In few kernels, for a GPU."""
+    """For a GPU where Triton cannot run."""
     planes = crops.to(torch.float32, memory_format=torch.contiguous_format)
     return _finished(planes, view, changes).contiguous(memory_format=torch.channels_last)
 

@@ -11,7 +11,7 @@ from unstyle.shards.augmentation import Boxes, Sizes
 from unstyle.shards.decoders import LARGEST_CALL, Decoder
 from unstyle.shards.decoders.pillow import PillowDecoder, decode_file
 from unstyle.shards.reduction import Reductions, decode_reduced, reduced_boxes
-from unstyle.shards.resizing import crop_on_cpu
+from unstyle.shards.resizing import crop_images
 from unstyle.shards.torch_threads import lone_threads
 
 Reader = Callable[[int], bytes]  # from a key to a file
@@ -45,15 +45,12 @@ class Cropper:
         reductions: Reductions | None = None,
     ) -> Tensor:
         """uint8 [N, size, size, 3]. `sizes` are those of the images that `keys` name."""
-        on_cpu = self.decoder.device.type == "cpu"
-        crop = crop_on_cpu if on_cpu else self.decoder.crop
-        if reductions is None or not on_cpu:
+        if reductions is None or self.decoder.device.type != "cpu":
             reductions = np.ones(len(keys), np.int64)
         wanted = list(zip(keys, reductions.tolist(), strict=True))
         boxes, calls = reduced_boxes(boxes, reductions), _calls(sizes // reductions[:, None])
-        crops = [crop(self._decoded(read, wanted[call]), boxes[call], size) for call in calls]
-        # On a GPU, the copy also takes them out of DALI's own memory.
-        return crops[0] if on_cpu and len(crops) == 1 else torch.cat(crops)
+        crops = [crop_images(self._decoded(read, wanted[own]), boxes[own], size) for own in calls]
+        return crops[0] if len(crops) == 1 else torch.cat(crops)
 
     def recurring_crop(
         self, read: Reader, keys: Sequence[int], sizes: Sizes, boxes: Boxes, size: int
@@ -75,7 +72,7 @@ class Cropper:
         """A thread resizes what it has just decoded, so that none waits for another's image."""
 
         def crop(key: int, box: Boxes) -> Tensor:
-            return crop_on_cpu([decode_file(read(key))], box[None], size)
+            return crop_images([decode_file(read(key))], box[None], size)
 
         with lone_threads(self._threads) as pool:
             return torch.cat(list(pool.map(crop, keys, boxes)))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unstyle.core.devices import RECORDING
 from unstyle.core.method import Batch
 from unstyle.core.preprocessing import Preprocessing
 from unstyle.shards.augmentation import (
@@ -80,10 +81,11 @@ class Loader:
         """A batch of each stream for each of `steps`, which count from 1."""
 
         def draw(step: int) -> dict[str, _Drawn]:
-            return {
-                name: self._draw(supply, augment, [seed, zlib.crc32(name.encode())], step)
-                for name, supply in supplies.items()
-            }
+            with RECORDING:
+                return {
+                    name: self._draw(supply, augment, [seed, zlib.crc32(name.encode())], step)
+                    for name, supply in supplies.items()
+                }
 
         for drawn in map_ahead(self._thread, draw, steps, _BATCHES_AHEAD):
             # Colour stays on the caller's thread, where it uses the training's own thread pool.

@@ -1,8 +1,10 @@
-"""Cropping and resizing on a CPU, where torch's kernel for bytes is five times as fast as DALI's.
+"""Resizing a box of each image to a square, as Pillow's bilinear filter does.
 
-That kernel resizes whole images only. So a box is cut out before or after, as torchvision does.
+On a CPU, torch's kernel for bytes is five times as fast as DALI's. It resizes whole images only,
+so a box is cut out before or after, as torchvision does.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from unstyle.core.kernels import runs_kernels
 from unstyle.shards.augmentation import Boxes
 
 Pixels = NDArray[np.uint8]  # [height, width, 3]
@@ -19,8 +22,17 @@ Pixels = NDArray[np.uint8]  # [height, width, 3]
 _MOST_WASTE = 4  # the pixels resized, for each that is kept
 
 
+def crop_images(images: Sequence[Tensor], boxes: Boxes, size: int) -> Tensor:
+    """uint8 [N, size, size, 3], on the images' device."""
+    if runs_kernels(images[0].device):
+        from unstyle.shards import kernels
+
+        return kernels.crop(images, boxes, size)
+    return (crop_on_cpu if images[0].is_cpu else crop_with_matrices)(images, boxes, size)
+
+
 def crop_on_cpu(images: Sequence[Tensor], boxes: Boxes, size: int) -> Tensor:
-    """As `Decoder.crop`, stored plane by plane as colour wants it.
+    """Stored plane by plane as colour wants it.
 
     NumPy slices and copies, since torch would give up the GIL for each view.
     """
@@ -55,3 +67,29 @@ def _resized(image: Pixels, height: int, width: int) -> Pixels:
     )
     resized = F.interpolate(planes, (height, width), mode="bilinear", antialias=True)
     return resized.numpy()[0].transpose(1, 2, 0)
+
+
+def crop_with_matrices(images: Sequence[Tensor], boxes: Boxes, size: int) -> Tensor:
+    """For a GPU where Triton cannot run: two products resize all the images of one shape."""
+    by_shape = defaultdict(list)
+    for number, image in enumerate(images):
+        by_shape[image.shape].append(number)
+    crops: dict[int, Tensor] = {}
+    for (height, width, _), numbers in by_shape.items():
+        edges = torch.from_numpy(boxes[numbers]).to(images[0].device, non_blocking=True)
+        top, left, bottom, right = edges.view(-1, 4, 1, 1).unbind(1)
+        pixels = torch.stack([images[number] for number in numbers]).flatten(2).float()
+        rows = _filter(top, bottom, height, size) @ pixels
+        columns = rows.view(-1, size, width, 3).transpose(1, 2).flatten(2)
+        resized = (_filter(left, right, width, size) @ columns).round_().byte()
+        crops.update(zip(numbers, resized.view(-1, size, size, 3).transpose(1, 2), strict=True))
+    return torch.stack([crops[number] for number in range(len(images))])
+
+
+def _filter(start: Tensor, end: Tensor, length: int, size: int) -> Tensor:
+    """[N, size, length]: each new pixel's weights, a triangle that widens when shrinking."""
+    stride = (end - start) / size
+    centres = start + stride * (torch.arange(size, device=start.device).view(-1, 1) + 0.5)
+    distances = (torch.arange(length, device=start.device) + 0.5 - centres).abs_()
+    weights = (1 - distances / stride.abs().clamp(min=1)).clamp_(min=0)
+    return weights / weights.sum(2, keepdim=True)

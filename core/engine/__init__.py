@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from unstyle.core.engine.gradients import phase_gradients
+from unstyle.core.engine.replay import Replay
 from unstyle.core.engine.updater import Updater
 from unstyle.core.engine.zero import ZeroUpdater
+from unstyle.core.kernels import fuse, runs_kernels
 from unstyle.core.method import Batch, Compilable, Method
 from unstyle.core.networks.strided import convolve_narrow_maps_in_float32
 from unstyle.core.networks.winograd import use_winograd
@@ -24,6 +27,7 @@ class Execution:
     zero_stage: int | None = None  # None: one process, with nothing to shard or to average
     bf16: bool = False
     compile: bool = False
+    replay: bool = True  # where the device, the method and `zero_stage` allow it
 
 
 class Engine:
@@ -52,14 +56,20 @@ class Engine:
         use_winograd(method)
         if execution.bf16 and execution.device.type == "cpu":
             convolve_narrow_maps_in_float32(method)
+        alone_on_gpu = execution.device.type == "cuda" and execution.zero_stage is None
+        self.replays = execution.replay and method.replayable and alone_on_gpu
+        self._replay = Replay(execution.device) if self.replays else None
+        method.clock = method.clock.to(execution.device)
         if execution.compile:
             _compile(method)
+        elif self.replays and runs_kernels(execution.device):
+            fuse(method)
 
         self.groups = method.groups()
         names = {parameter: name for name, parameter in method.named_parameters()}
         with ranks.exchanging():
             self.updaters = {
-                name: Updater(group, names)
+                name: Updater(group, names, self.replays)
                 if execution.zero_stage is None
                 else ZeroUpdater(group, names, execution.zero_stage)
                 for name, group in self.groups.items()
@@ -70,22 +80,13 @@ class Engine:
     def step(self, batches: Mapping[str, Batch], step: int) -> dict[str, Tensor]:
         """Take `step` (from 1). Returns this rank's losses, gradient norms and health."""
         seed_step(self.seed, step, self.ranks.rank)
-        device, rates = self.execution.device.type, self.rates(step)
-        readings: dict[str, Tensor] = {}
-        phases = self.method.phases(batches, step)
-        while True:
-            # The cache would reuse a weight cast under `no_grad`, and so lose its gradient.
-            with torch.autocast(device, torch.bfloat16, self.execution.bf16, cache_enabled=False):
-                phase = next(phases, None)
-            if phase is None:
-                return readings
-            for name, term in phase.terms.items():
-                readings[f"loss/{name}"] = term.loss.detach().float()
-            readings |= {f"health/{n}": value.detach().float() for n, value in phase.health.items()}
-            for name, gradients in phase_gradients(phase, self.groups, self.ranks).items():
-                readings[f"gradient_norm/{name}"] = nn.utils.get_total_norm(gradients)
-                with self.ranks.exchanging():
-                    self.updaters[name].update(gradients, rates[name])
+        self.method.clock.fill_(step)
+        for name, rate in self.rates(step).items():
+            self.updaters[name].set_rate(rate)
+        run = partial(self._run_phases, step)
+        if self._replay is None:
+            return run(batches)
+        return self._replay.take(run, self.method.routine(step), batches)
 
     def rates(self, step: int) -> dict[str, float]:
         return {name: own.optimizer.rate(step - 1, self.steps) for name, own in self.groups.items()}
@@ -115,8 +116,27 @@ class Engine:
         return {name: stored_copy(tensor) for name, tensor in tensors.items()}
 
     def close(self) -> None:
+        self._replay = None
         for updater in self.updaters.values():
             updater.close()
+
+    def _run_phases(self, step: int, batches: Mapping[str, Batch]) -> dict[str, Tensor]:
+        device = self.execution.device.type
+        readings: dict[str, Tensor] = {}
+        phases = self.method.phases(batches, step)
+        while True:
+            # The cache would reuse a weight cast under `no_grad`, and so lose its gradient.
+            with torch.autocast(device, torch.bfloat16, self.execution.bf16, cache_enabled=False):
+                phase = next(phases, None)
+            if phase is None:
+                return readings
+            for name, term in phase.terms.items():
+                readings[f"loss/{name}"] = term.loss.detach().float()
+            readings |= {f"health/{n}": value.detach().float() for n, value in phase.health.items()}
+            for name, gradients in phase_gradients(phase, self.groups, self.ranks).items():
+                readings[f"gradient_norm/{name}"] = nn.utils.get_total_norm(gradients)
+                with self.ranks.exchanging():
+                    self.updaters[name].update(gradients)
 
     @torch.no_grad()
     def _load_method(self, state: Mapping[str, Tensor]) -> None:

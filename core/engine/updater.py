@@ -12,7 +12,9 @@ from unstyle.core.method import Group
 class Updater:
     """A group's optimizer. Its state goes in and out as whole tensors, however it is held."""
 
-    def __init__(self, group: Group, names: Mapping[nn.Parameter, str]) -> None:
+    def __init__(
+        self, group: Group, names: Mapping[nn.Parameter, str], replayed: bool = False
+    ) -> None:
         self.parameters = list(group.parameters)
         self.names = [names[parameter] for parameter in self.parameters]
         options, of_backbone = group.optimizer, set(group.of_backbone)
@@ -20,7 +22,12 @@ class Updater:
         for parameter in self.parameters:
             share = options.backbone_share if parameter in of_backbone else 1.0
             by_share.setdefault(share, []).append(parameter)
-        self._shares, parts = list(by_share), [{"params": own} for own in by_share.values()]
+        self._shares = list(by_share)
+        parts = [
+            # A number would be recorded with the step. A tensor is read at each replay.
+            {"params": own, "lr": own[0].new_zeros(()) if replayed else 0.0}
+            for own in by_share.values()
+        ]
         self.optimizer: torch.optim.Optimizer
         if options.name == "sgd":
             self.optimizer = torch.optim.SGD(
@@ -35,13 +42,19 @@ class Updater:
                 parts,
                 betas=(options.momentum, options.beta2),
                 weight_decay=options.weight_decay,
+                capturable=replayed,
                 fused=True,
             )
 
-    def update(self, gradients: list[Tensor], rate: float) -> None:
-        """Take one step. This empties `gradients`."""
+    def set_rate(self, rate: float) -> None:
         for part, share in zip(self.optimizer.param_groups, self._shares, strict=True):
-            part["lr"] = rate * share
+            if isinstance(part["lr"], Tensor):
+                part["lr"].fill_(rate * share)
+            else:
+                part["lr"] = rate * share
+
+    def update(self, gradients: list[Tensor]) -> None:
+        """Take one step. This empties `gradients`."""
         self._step(Carrier.apply(gradients, *self.parameters))
 
     def state(self) -> dict[str, Tensor]:
@@ -59,7 +72,8 @@ class Updater:
         if not state:
             return
         # Optimizers make their state on the first step. At a rate of zero, that moves nothing.
-        self.update([torch.zeros_like(parameter) for parameter in self.parameters], rate=0.0)
+        self.set_rate(0.0)
+        self.update([torch.zeros_like(parameter) for parameter in self.parameters])
         parameters = dict(zip(self.names, self.parameters, strict=True))
         for entry, value in state.items():
             key, _, name = entry.partition("/")

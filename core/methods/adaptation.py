@@ -52,6 +52,7 @@ class Adaptation(OptionalSagNet):
 
 class SourceOnly(Adaptation):
     Settings: ClassVar[type[Options]] = AdaptationSettings
+    replayable = True
 
     @classmethod
     def streams_read(cls, settings: Any) -> Mapping[str, Stream]:
@@ -63,6 +64,7 @@ class SourceAndTarget(SourceOnly):
     """S+T: cross-entropy on the sources and the target's few labelled images."""
 
     Settings: ClassVar[type[Options]] = ShotSettings
+    replayable = True
     streams: ClassVar[Mapping[str, Stream]] = {
         "source": Stream(),
         "shots": Stream("shots"),

@@ -18,6 +18,7 @@ class AlignmentSettings(OptionalSagNetSettings):
 
 class CORAL(OptionalSagNet):
     Settings = AlignmentSettings
+    replayable = True
 
     def objective(self, source: Batch, output: Output) -> dict[str, Term]:
         features = self.task.whole(output.features).double()

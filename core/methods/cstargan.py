@@ -6,7 +6,7 @@ From "Latent Feature Disentanglement for Visual Domain Generalization", appendix
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -51,9 +51,15 @@ class _Translation:
     fake: Tensor
 
 
+class _Routine(NamedTuple):
+    penalizes: bool
+    diversifies: bool
+
+
 class CStarGAN(Method):
     Settings = CStarGANSettings
     makes = "generator"
+    replayable = True
     streams: ClassVar[Mapping[str, Stream]] = {
         "source": Stream(),
         "reference": Stream(random_domains=True),
@@ -85,6 +91,13 @@ class CStarGAN(Method):
         if self.classifier is not None:
             groups["classifier"] = Group(list(self.classifier.parameters()), adam)
         return groups
+
+    def routine(self, step: int) -> _Routine:
+        own = self.settings
+        return _Routine(
+            penalizes=own.lambda_r1 > 0 and step % own.r1_every == 0,
+            diversifies=own.lambda_diversity > 0 and step <= own.diversity_steps,
+        )
 
     def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:
         nets = self.translator
@@ -131,8 +144,7 @@ class CStarGAN(Method):
     def _discriminate(
         self, guide: str, real: Batch, fake: Tensor, targets: Tensor, step: int
     ) -> Phase:
-        every = self.settings.r1_every
-        penalized = self.settings.lambda_r1 > 0 and step % every == 0
+        every, penalized = self.settings.r1_every, self.routine(step).penalizes
         images = real.images.detach().requires_grad_(penalized)
         verdict = self.discriminator(images, real.domains)
         suspicion = self.discriminator(fake, targets)
@@ -161,10 +173,11 @@ class CStarGAN(Method):
             "cycle": weights.lambda_cycle * F.l1_loss(restored, made.real.images),
             "diversity": fake.new_zeros(()),
         }
-        if (weight := weights.lambda_diversity * (1 - (step - 1) / weights.diversity_steps)) > 0:
+        if self.routine(step).diversifies:
+            weight = weights.lambda_diversity * (1 - (self.clock - 1) / weights.diversity_steps)
             with torch.no_grad():
                 other = nets.decoder(made.content, other_style)
-            losses["diversity"] = -weight * F.l1_loss(fake, other)
+            losses["diversity"] = -weight.float() * F.l1_loss(fake, other)
         if self.classifier is not None:
             assert made.real.labels is not None
             loss = F.cross_entropy(self.classifier(fake), made.real.labels)

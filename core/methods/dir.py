@@ -22,6 +22,7 @@ class DIRSettings(TranslationOptions, OptionalSagNetSettings):
 
 class DIR(OptionalSagNet):
     Settings = DIRSettings
+    replayable = True
 
     def objective(self, source: Batch, output: Output) -> dict[str, Term]:
         terms = super().objective(source, output)

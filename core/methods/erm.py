@@ -11,10 +11,13 @@ from unstyle.core.networks.classifier import Classifier, Output
 
 
 class ERM(Method):
+    replayable = True
+
     def __init__(self, task: Task, settings: Any) -> None:
         super().__init__(task, settings)
         self.network = self.build_network()
         self._groups = self.network.groups()
+        self.replayable = self.replayable and self.network.replayable
 
     def build_network(self) -> Classifier:
         return Classifier(self.task)

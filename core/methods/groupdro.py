@@ -21,6 +21,7 @@ class GroupDRO(OptionalSagNet):
     """Each domain's weight grows exponentially with its losses so far."""
 
     Settings = GroupDROSettings
+    replayable = True
     log_weights: Tensor
 
     def __init__(self, task: Task, settings: GroupDROSettings) -> None:

@@ -15,6 +15,8 @@ _DEVIATION_OF_CHANCES = 0.92
 class JAN(Adaptation):
     """MMD between the sources and the target, under a kernel on features times one on chances."""
 
+    replayable = True
+
     def objective(self, source: Batch, output: Output) -> dict[str, Term]:
         assert source.labels is not None
         labelled = len(source.labels)

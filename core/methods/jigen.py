@@ -46,6 +46,7 @@ class JiGen(ERM):
     """A second head tells how an image's tiles were shuffled."""
 
     Settings = JiGenSettings
+    replayable = True
     orders: Tensor
     colours: Tensor
 

@@ -10,6 +10,8 @@ _SHARPNESSES = (0.001, 0.01, 0.1, 1, 10, 100, 1000)
 
 
 class MMD(CORAL):
+    replayable = True
+
     def products(self, features: Tensor, shares: Tensor) -> Tensor:
         """Of the domains' mean embeddings under the kernel."""
         distances = squared_distances(features)

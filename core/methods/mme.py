@@ -23,6 +23,7 @@ class MME(Adaptation):
     """After S+T's update, the head raises unlabelled images' entropy and the features lower it."""
 
     Settings = MMESettings
+    replayable = True
     streams = SourceAndTarget.streams
 
     def phases(self, batches: Mapping[str, Batch], step: int) -> Iterator[Phase]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from unstyle.core.method import Batch, Group, Phase, Task, Term
 from unstyle.core.methods.adaptation import entropy, ramp, reverse_gradient
 from unstyle.core.methods.erm import ERM
-from unstyle.core.networks.styles import separate_style
+from unstyle.core.networks.styles import Styler
 from unstyle.core.options import Options, bounded
 
 _STYLED = slice(1, 3)  # of the stages: a ResNet's layer1 and layer2
@@ -99,5 +99,5 @@ class MMLD(ERM):
 
 
 def _styles(maps: Sequence[Tensor]) -> Tensor:
-    statistics = [part for own in maps[_STYLED] for part in separate_style(own.detach())[1:]]
+    statistics = [part for own in maps[_STYLED] for part in Styler().measure(own.detach())]
     return torch.cat(statistics, 1).flatten(1)

@@ -24,6 +24,7 @@ class MTL(OptionalSagNet):
     """The head also reads the mean feature of an image's domain."""
 
     Settings = MTLSettings
+    replayable = True
     embeddings: Tensor
 
     def __init__(self, task: Task, settings: MTLSettings) -> None:

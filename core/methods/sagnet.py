@@ -16,7 +16,7 @@ from unstyle.core.method import Batch, Group, Task, Term
 from unstyle.core.methods.erm import ERM
 from unstyle.core.networks.classifier import Classifier, Output
 from unstyle.core.networks.stages import affine_parameters, with_affine
-from unstyle.core.networks.styles import restyle, separate_style
+from unstyle.core.networks.styles import Styler
 from unstyle.core.options import Options, bounded
 
 
@@ -36,6 +36,7 @@ class StyleAgnosticClassifier(Classifier):
         self.require_split("SagNet", settings.stage)
         self.settings, self.lambda_unl = settings, lambda_unl
         self.early, self.late = slice(settings.stage), slice(settings.stage, None)
+        self.styler = Styler()
         self.style_network: nn.Module | None = None
         if settings.lambda_adv:
             later_stages, neck = deepcopy((self.stages[self.late], self.head.neck))
@@ -46,18 +47,18 @@ class StyleAgnosticClassifier(Classifier):
     def forward(self, batch: Batch) -> Output:
         maps = self.maps(batch.images, self.early)
         features = mixed = maps[-1]
-        centred, mean, deviation = separate_style(features)  # equations 1 and 2
+        style = self.styler.measure(features)  # equations 1 and 2
         other = torch.randperm(len(features), device=features.device)
         if self.settings.content_biased:  # equations 3 to 5
             alpha = torch.rand(len(features), 1, 1, 1, device=features.device)
-            mixed = restyle(centred, mean, deviation, other, alpha).to(features.dtype)
+            mixed = self.styler.impose(features, style, style.mixed(other, alpha))
         output = self.answer(batch, maps + self.maps(mixed, self.late))
 
         terms, labelled = {}, 0 if batch.labels is None else len(batch.labels)
         if self.style_network is not None:
             # Equation 7. The borrowed content passes no gradient back.
-            own_style = mean.addcmul(centred.detach()[other], deviation / deviation.detach()[other])
-            guess = self.style_network(own_style.to(features.dtype)).float().log_softmax(1)
+            own_style = self.styler.impose(features.detach()[other], style.of(other), style)
+            guess = self.style_network(own_style).float().log_softmax(1)
             confusion = -self.settings.lambda_adv * guess.mean()  # equation 9
             terms["adversarial"] = Term(confusion, only=["affine"], clip=self.settings.clip_adv)
             if batch.labels is not None:  # equation 8
@@ -87,6 +88,7 @@ class StyleAgnosticClassifier(Classifier):
 
 class SagNet(ERM):
     Settings = SagNetSettings
+    replayable = True
 
     def build_network(self) -> Classifier:
         return StyleAgnosticClassifier(self.task, self.settings)

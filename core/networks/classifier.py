@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unstyle.core.errors import InputError
 from unstyle.core.method import Batch, Group, Task, Term
-from unstyle.core.networks.backbones import find_backbone
+from unstyle.core.networks.backbones import OfTimm, find_backbone
 from unstyle.core.networks.heads import Head
 from unstyle.core.networks.miro import Anchor
 from unstyle.core.networks.styles import mix_style
@@ -48,6 +48,11 @@ class Classifier(nn.Module):
     def width(self) -> int:
         """Of `Output.features`."""
         return self.head.fc.in_features
+
+    @property
+    def replayable(self) -> bool:
+        """MixStyle draws on the CPU, and so may any of timm's models."""
+        return not (self.task.mixstyle.chance or isinstance(self.backbone, OfTimm))
 
     def new_head(self, neck: nn.Module) -> Head:
         return Head(neck, self.neck_width, self.task.classes, self.task.head, self.task.dropout)

@@ -1,6 +1,7 @@
 """The networks of StarGAN v2 (Choi et al., CVPR 2020). Pixels run from −1 to 1."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -73,7 +74,10 @@ class Decoder(Compilable):
     def forward(self, content: Tensor, style: Tensor) -> Tensor:
         for block in self.blocks:
             content = block(content, style)
-        return self.to_pixels(content).float()
+        return self.finish(content).float()
+
+    def finish(self, features: Tensor) -> Tensor:
+        return self.to_pixels(features)
 
 
 class Mapping(nn.Module):
@@ -179,19 +183,22 @@ def initialize(network: nn.Module) -> None:
 
 def to_signed(images: Tensor, view: View = Preprocessing) -> Tensor:
     """From the loader's normalization to pixels from −1 to 1."""
-    scale, shift = _signed_scale_and_shift(images, view)
+    scale, shift = _signed_scale_and_shift(images.device, view.mean, view.std)
     return images * scale + shift
 
 
 def from_signed(images: Tensor, view: View = Preprocessing) -> Tensor:
-    scale, shift = _signed_scale_and_shift(images, view)
+    scale, shift = _signed_scale_and_shift(images.device, view.mean, view.std)
     return (images - shift) / scale
 
 
-def _signed_scale_and_shift(images: Tensor, view: View) -> tuple[Tensor, Tensor]:
-    both = torch.tensor([view.std, view.mean]).view(2, 3, 1, 1)
-    std, mean = both.to(images.device, non_blocking=True)
-    return 2 * std, 2 * mean - 1
+@cache  # a recorded step can copy nothing from the host
+@torch.inference_mode(False)
+def _signed_scale_and_shift(
+    device: torch.device, mean: tuple[float, ...], std: tuple[float, ...]
+) -> tuple[Tensor, Tensor]:
+    scale, shift = 2 * torch.tensor([std, mean], device=device).view(2, 3, 1, 1)
+    return scale, shift - 1
 
 
 def _resized(images: Tensor, size: int) -> Tensor:

@@ -40,8 +40,10 @@ class InstanceNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, features: Tensor) -> Tensor:
-        shape = features.shape[:2]
-        return _normalized(features, self.weight.expand(shape), self.bias.expand(shape))
+        return _normalized(features, *self.affine(features))
+
+    def affine(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.weight.expand(len(features), -1), self.bias.expand(len(features), -1)
 
 
 class AdaptiveNorm(nn.Module):
@@ -52,8 +54,11 @@ class AdaptiveNorm(nn.Module):
         self.project = nn.Linear(style_width, 2 * width)
 
     def forward(self, features: Tensor, style: Tensor) -> Tensor:
+        return _normalized(features, *self.affine(style))
+
+    def affine(self, style: Tensor) -> tuple[Tensor, Tensor]:
         gain, shift = self.project(style).float().chunk(2, dim=1)
-        return _normalized(features, 1 + gain, shift)
+        return 1 + gain, shift
 
 
 def _normalized(features: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class WinogradConv2d(nn.Conv2d):
         narrow = min(self.in_channels, self.out_channels) < _FEWEST_CHANNELS
         if not _SUITS_THE_CPU or narrow or count * _tiling(height, width).tiles < _FEWEST_TILES:
             return super().forward(images)
-        # A view is a node of the graph, which `_is_wanted` can ask about; a parameter is not.
+        # A view is a node of the graph, which `is_wanted` can ask about; a parameter is not.
         result = _Convolution.apply(images.view_as(images), self.weight.view_as(self.weight))
         return result if self.bias is None else result.add_(self.bias.view(-1, 1, 1))
 
@@ -65,7 +65,7 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
         images, kernel = ctx.saved_tensors
-        wanted = [_is_wanted(node) for node, _ in ctx.next_functions]
+        wanted = [is_wanted(node) for node, _ in ctx.next_functions]
         if not wanted[1]:
             return _Convolution.apply(slope.view_as(slope), _turned(kernel)), None
         if torch.is_grad_enabled() or not wanted[0]:
@@ -79,7 +79,7 @@ class _Convolution(torch.autograd.Function):
         return of_images, _turned(of_turned)
 
 
-def _is_wanted(node: Any) -> bool:
+def is_wanted(node: Any) -> bool:
     """`needs_input_grad` is true even in a pass that is restricted to other parameters."""
     return node is not None and torch._C._will_engine_execute_node(node)
 

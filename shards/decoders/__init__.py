@@ -1,4 +1,4 @@
-"""Decoding, cropping and resizing, on the training device."""
+"""Decoding, on the training device."""
 
 import logging
 from collections.abc import Sequence
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from unstyle.core.errors import InputError, first_line
-from unstyle.shards.augmentation import Boxes
 
 log = logging.getLogger(__name__)
 
@@ -17,19 +16,13 @@ LARGEST_CALL = 256  # images
 
 
 class Decoder(Protocol):
-    """Images are uint8 RGB, [height, width, 3]. One thread at a time may use a decoder."""
+    """Images are contiguous uint8 RGB, [height, width, 3]. One thread at a time may decode."""
 
     name: str
     device: torch.device
 
     def decode(self, files: Sequence[bytes]) -> list[Tensor]:
         """Decode JPEG and PNG files. The results may be parts of one block of memory."""
-
-    def crop(self, images: Sequence[Tensor], boxes: Boxes, size: int) -> Tensor:
-        """Resize a box of each image to a square, as Pillow's bilinear filter does.
-
-        On a CPU, `crop_on_cpu` is the faster.
-        """
 
 
 def choose_decoder(choice: Literal["auto", "dali", "torchvision"]) -> str:

@@ -10,13 +10,11 @@ from PIL import Image
 from torch import Tensor
 
 from unstyle.shards.parallel import usable_cores
-from unstyle.shards.resizing import crop_on_cpu
 
 
 class PillowDecoder:
     name = "pillow"
     device = torch.device("cpu")
-    crop = staticmethod(crop_on_cpu)
 
     def decode(self, files: Sequence[bytes]) -> list[Tensor]:
         with ThreadPoolExecutor(usable_cores()) as pool:

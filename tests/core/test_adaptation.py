@@ -130,7 +130,7 @@ def test_consistency_compares_the_targets_chances_with_and_without_new_styles():
 
 
 def test_consistency_is_zero_where_no_style_changes(monkeypatch):
-    monkeypatch.setattr("unstyle.core.methods.sagnet.restyle", lambda own, mean, *_: own + mean)
+    monkeypatch.setattr("unstyle.core.networks.styles.Style.mixed", lambda own, *_: own)
     task = {"freeze_batch_norm": False, "head": "bottleneck"}
     assert losses_of(build("dann", task, sagnet=True, lambda_unl=1))["consistency"] < 1e-9
 

@@ -12,7 +12,8 @@ from unstyle.core.method import Phase
 from unstyle.core.methods import find_method
 from unstyle.core.methods.erm import ERM
 from unstyle.core.methods.sagnet import SagNet, SagNetSettings
-from unstyle.core.networks.styles import separate_style
+from unstyle.core.networks.styles import Styler
+from unstyle.core.options import MixStyleOptions
 from unstyle.core.ranks import Ranks
 
 AFFINE_BEFORE_THE_SPLIT = 2 * (1 + 4 + 5)  # the stem's, layer1's and layer2's BatchNorms
@@ -58,11 +59,22 @@ def test_groups_divide_the_parameters(name):
     assert sorted(grouped) == sorted(map(id, method.parameters()))
 
 
+def test_only_a_method_that_vouches_for_its_own_steps_is_replayable():
+    sagnet = find_method("sagnet")
+
+    class Derived(sagnet):
+        pass
+
+    assert sagnet(cases.task(), sagnet.Settings()).replayable
+    assert not Derived(cases.task(), sagnet.Settings()).replayable
+    mixed = replace(cases.task(), mixstyle=MixStyleOptions(chance=0.5))
+    assert not sagnet(mixed, sagnet.Settings()).replayable
+
+
 def test_style_is_the_mean_and_the_biased_deviation():
-    centred, mean, deviation = separate_style(torch.tensor([[[[1.0, 1.0], [5.0, 5.0]]]]))
+    mean, deviation = Styler().measure(torch.tensor([[[[1.0, 1.0], [5.0, 5.0]]]]))
     assert mean.item() == 3
     assert deviation.item() == pytest.approx(math.sqrt(4 + 1e-5), rel=1e-7)
-    assert centred.flatten().tolist() == [-2, -2, 2, 2]
 
 
 def test_unlabelled_images_feed_only_the_adversary():

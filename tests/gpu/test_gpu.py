@@ -12,7 +12,8 @@ from tests.core import cases
 from tests.core.test_cstargan import batches as gan_batches
 from tests.core.test_cstargan import gan
 from tests.support import distance, encode, picture, succeed, train_command
-from unstyle.core.methods import cstargan
+from unstyle.core.engine import Engine, Execution
+from unstyle.core.methods import cstargan, find_method
 from unstyle.core.methods.dir import DIR, DIRSettings
 from unstyle.core.methods.sagnet import SagNet, SagNetSettings
 from unstyle.core.preprocessing import Preprocessing
@@ -24,6 +25,7 @@ from unstyle.launch.settings import Settings
 from unstyle.shards.augmentation import AugmentOptions, draw_augmentation
 from unstyle.shards.colour import to_network_input
 from unstyle.shards.decoders import open_decoder
+from unstyle.shards.resizing import crop_images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -44,7 +46,7 @@ def test_decoding_and_augmentation_agree_with_the_cpu(decoder):
     random = np.random.default_rng(0)
     boxes, changes = draw_augmentation(AugmentOptions(), random, sizes, 8, slice(None))
     on_cpu, on_gpu = (
-        (own := open_decoder(decoder, device)).crop(own.decode(files), boxes, 96)
+        crop_images(open_decoder(decoder, device).decode(files), boxes, 96)
         for device in (cases.CPU, GPU)
     )
     assert on_gpu.is_cuda
@@ -87,6 +89,56 @@ def test_the_gan_agrees_with_the_cpu(monkeypatch):
     rough = cases.engine_for(in_bf16, device=GPU, bf16=True).step(gan_batches(1, device=GPU), 1)
     for key in (key for key in expected if key.startswith("loss/")):
         assert rough[key].item() == pytest.approx(expected[key].item(), rel=0.1, abs=0.02), key
+
+
+REPLAYABLE = [
+    "erm",
+    "sagnet",
+    "coral",
+    "mmd",
+    "groupdro",
+    "mtl",
+    "jigen",
+    "sourceonly",
+    "st",
+    "mme",
+    "jan",
+]
+
+
+def assert_replays_take_the_same_steps(build, batches, monkeypatch):
+    """The rate, the draws and the batch all change from step to step."""
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    outcomes = []
+    for rehearsals in (1, 8):
+        monkeypatch.setattr("unstyle.core.engine.replay._REHEARSALS", rehearsals)
+        torch.manual_seed(0)
+        engine = Engine(build(), Execution(GPU), Ranks(), steps=8, seed=0)
+        assert engine.replays
+        readings = [engine.step(batches(step), step) for step in range(1, 9)]
+        outcomes.append((readings, engine.state()))
+    torch.testing.assert_close(*outcomes, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", REPLAYABLE)
+def test_a_classifiers_replays_take_the_same_steps(name, monkeypatch):
+    kind, task = find_method(name), cases.task(name="sgd" if name == "sagnet" else "adam", lr=1e-4)
+
+    def batches(step):
+        own = replace(cases.batch(step, device=GPU), domains=torch.arange(8, device=GPU) % 3)
+        unlabelled = replace(cases.batch(step + 50, device=GPU), labels=None)
+        return {n: unlabelled if n == "target" else own for n in kind.streams_read(kind.Settings())}
+
+    assert_replays_take_the_same_steps(lambda: kind(task, kind.Settings()), batches, monkeypatch)
+
+
+def test_the_gans_replays_follow_its_schedules(monkeypatch):
+    assert_replays_take_the_same_steps(
+        lambda: gan(r1_every=2, diversity_steps=6),
+        lambda step: gan_batches(step, device=GPU),
+        monkeypatch,
+    )
 
 
 def test_on_line_translations_reach_the_classifier_in_bf16():

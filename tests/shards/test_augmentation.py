@@ -12,19 +12,19 @@ from unstyle.shards.colour import convert_together, to_network_input
 from unstyle.shards.cropper import Cropper
 from unstyle.shards.decoders import open_decoder
 from unstyle.shards.reduction import allowed_reductions
-from unstyle.shards.resizing import crop_on_cpu
+from unstyle.shards.resizing import crop_on_cpu, crop_with_matrices
 
 ADJUST = [tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue]
 
 
-@pytest.fixture(params=["dali", "torchvision", "cpu"])
+@pytest.fixture(params=["dali", "torchvision"])
 def decoder(request):
-    """The first two crop as they would on a GPU."""
-    if request.param != "cpu":
-        return open_decoder(request.param, torch.device("cpu"))
-    decoder = open_decoder("auto", torch.device("cpu"))
-    decoder.crop = crop_on_cpu
-    return decoder
+    return open_decoder(request.param, torch.device("cpu"))
+
+
+@pytest.fixture(params=[crop_on_cpu, crop_with_matrices])
+def resize_boxes(request):
+    return request.param
 
 
 def draw(sizes, **options):
@@ -90,10 +90,10 @@ def noisy(width, height):
 
 
 @pytest.mark.parametrize("size", [48, 224])
-def test_crops_agree_with_torchvision(decoder, size):
+def test_crops_agree_with_torchvision(decoder, resize_boxes, size):
     images = [noisy(227, 227), noisy(300, 200), noisy(227, 227), noisy(90, 130)] * 2
     boxes, _ = draw([image.size[::-1] for image in images])
-    crops = decoder.crop(decoder.decode([encode(image, "PNG") for image in images]), boxes, size)
+    crops = resize_boxes(decoder.decode([encode(image, "PNG") for image in images]), boxes, size)
     for image, box, crop in zip(images, boxes.astype(int).tolist(), crops, strict=True):
         top, left, bottom, right = box
         extent = bottom - top, abs(right - left)
@@ -102,16 +102,15 @@ def test_crops_agree_with_torchvision(decoder, size):
 
 
 @pytest.mark.parametrize("resize", [73, 64, None])
-def test_the_test_view_agrees_with_torchvision(decoder, resize):
+def test_the_test_view_agrees_with_torchvision(decoder, resize_boxes, resize):
     images = [noisy(227, 227), noisy(301, 200), noisy(40, 97), noisy(1, 1)]
     boxes = centre_boxes(
         np.array([image.size[::-1] for image in images]), Preprocessing(64, resize)
     )
-    crops = decoder.crop(decoder.decode([encode(image, "PNG") for image in images]), boxes, 64)
+    crops = resize_boxes(decoder.decode([encode(image, "PNG") for image in images]), boxes, 64)
     for image, crop in zip(images, crops, strict=True):
         expected = tv.center_crop(tv.resize(image, resize or [64, 64]), 64)
-        # At an image's edge DALI repeats the last pixel, where Pillow shortens its filter.
-        assert np.abs(crop.numpy() - np.asarray(expected, int))[2:-2, 2:-2].max() <= 1
+        assert np.abs(crop.numpy() - np.asarray(expected, int)).max() <= 1
         assert distance(crop.numpy(), expected) < 0.3
 
 
@@ -155,8 +154,7 @@ def test_a_reduction_leaves_every_crop_twice_its_pixels(options):
 
 
 def test_the_gpu_pipelines_are_well_formed():
-    from unstyle.shards.decoders.dali import cropping, decoding
+    from unstyle.shards.decoders.dali import decoding
 
     placement = {"device_id": None, "num_threads": 1}
     assert b"mixed" in decoding(True, **placement).serialize()
-    assert b"gpu" in cropping(True, 224, **placement).serialize()
