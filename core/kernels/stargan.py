@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unstyle.core.kernels.convolution import convolve
 from unstyle.core.kernels.junction import junction
 from unstyle.core.kernels.normalization import instance_norm
 from unstyle.core.kernels.spreading import Spread
@@ -63,7 +64,9 @@ def _encode(layers: list[Any], images: Tensor, last_slope: float) -> Tensor:
         else:
             inner, _ = junction(_unbiased(first, features), first.bias, slope=SLOPE)
         inner, last = _unbiased(second, inner), second
-        shortcut = block.shortcut(pooled if halves else features)
+        shortcut = features if pooled is None else pooled
+        if isinstance(block.shortcut, nn.Conv2d):
+            shortcut = _unbiased(block.shortcut, shortcut)
     return junction(inner, last.bias, shortcut, slope=last_slope)[0]
 
 
@@ -75,12 +78,12 @@ def _activated(features: Tensor, norm: Any, style: Tensor | None = None) -> Tens
 def _unbiased(layer: nn.Conv2d, features: Tensor) -> Tensor:
     if isinstance(layer, PoolingConv):
         kernel = Spread.apply(layer.weight, 0.25, features.dtype)
-        return F.conv2d(features, kernel, stride=2, padding=1)
+        return convolve(features, kernel, stride=2, padding=1)
     if isinstance(layer, UpsamplingConv):
         kernel = Spread.apply(layer.weight, 1.0, features.dtype).flip(2, 3).transpose(0, 1)
         kernel = kernel.contiguous(memory_format=torch.channels_last)
         return F.conv_transpose2d(features, kernel, stride=2, padding=1)
-    return F.conv2d(features, layer.weight, padding=layer.padding)
+    return convolve(features, layer.weight, stride=1, padding=layer.kernel_size[0] // 2)
 
 
 TWINS: dict[type[nn.Module], type[nn.Module]] = {
