@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from unstyle.core.kernels import fuse, runs_kernels
+from unstyle.core.networks.blanks import without_weights
 from unstyle.core.networks.stargan import Shape, Translator
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.options import CONTENT_SIZE
@@ -32,7 +33,7 @@ class Generator:
 
     def translator(self, device: torch.device) -> Translator:
         shape = Shape(self.image_size, self.width, len(self.domains), self.content_size)
-        with torch.device("meta"):
+        with without_weights():
             translator = Translator(shape)
         translator.load_state_dict(self.weights, assign=True)
         use_winograd(translator)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unstyle.core.networks.backbones import find_backbone
+from unstyle.core.networks.blanks import without_weights
 from unstyle.core.networks.heads import Head
 from unstyle.core.networks.winograd import use_winograd
 from unstyle.core.options import HeadKind
@@ -55,7 +56,7 @@ class Model:
         return backbone.folded(self.weights, len(self.classes), self._blank_last_layer)
 
     def _blank_last_layer(self, width: int) -> nn.Module:
-        with torch.device("meta"):
+        with without_weights():
             return Head(nn.Identity(), width, len(self.classes), self.head).last_layer()
 
     def save(self, path: Place) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from unstyle.core.errors import InputError, first_line, nearest
 from unstyle.core.networks.aggregation import AggregatingResNet, count_aggregators
+from unstyle.core.networks.blanks import without_weights
 from unstyle.core.networks.folded_resnet import FoldedResNet, Weights, fold_norms
 from unstyle.core.networks.stages import Mean, Stage, Stem, folded_layers
 from unstyle.core.preprocessing import Preprocessing
@@ -57,7 +58,7 @@ class Backbone(ABC):
 
     def blank(self, classes: int) -> nn.Module:
         """As `plain`, for a caller who assigns every weight."""
-        with torch.device("meta"):
+        with without_weights():
             return self.plain(classes)
 
     def trained(self, weights: Weights, classes: int, last: LastLayer) -> nn.Module:

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unstyle.core.networks.blanks import without_weights
+
 _EPSILON = 1e-5  # of torchvision's BatchNorm
 _CPU_PIXELS = 2**18  # the large maps are made for a few images at a time, to stay in the cache
 
@@ -72,7 +74,8 @@ def _folded(weights: Weights, convolution: str, norm: str, stride: int) -> nn.Co
     scale = weights[f"{norm}.weight"] * (weights[f"{norm}.running_var"] + _EPSILON).rsqrt()
     shift = weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale
     outputs, inputs, side, _ = kernel.shape
-    folded = nn.Conv2d(inputs, outputs, side, stride, side // 2, device="meta")
+    with without_weights():
+        folded = nn.Conv2d(inputs, outputs, side, stride, side // 2)
     folded.load_state_dict({"weight": kernel * scale.view(-1, 1, 1, 1), "bias": shift}, assign=True)
     return folded.requires_grad_(False)
 
