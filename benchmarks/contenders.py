@@ -44,7 +44,7 @@ CONTENDERS: dict[str, Improvements | dict[str, Any]] = {
     "unstyle-fp32": {"precision": "fp32"},
     "unstyle": {},
     "unstyle-compiled": {"compile": True},
-    "unstyle-no-replay": {"replay": False},
+    "unstyle-replay": {"replay": True},
     "unstyle-zero2": {"zero_stage": 2},
     "unstyle-no-dali": {"decoder": "torchvision"},
     "unstyle-no-cache": {"cache_gb": 0},

@@ -55,6 +55,8 @@ def run_benchmark(images: Path | None, deadline: float) -> dict[str, Any]:
     if not torch.cuda.is_available():
         return {"skipped": ["the benchmark: torch finds no GPU"], "failed": []}
     possible = {
+        "sagnet/unstyle-replay": None,
+        "cstargan/unstyle-replay": None,
         "sagnet/unstyle-no-cache": None,
         "dir/unstyle-bank": None,
         "sagnet/unstyle-zero2": None if find_spec("deepspeed") else "DeepSpeed",

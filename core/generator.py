@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from unstyle.core.kernels import fuse, runs_kernels
 from unstyle.core.networks.blanks import without_weights
 from unstyle.core.networks.stargan import Shape, Translator
 from unstyle.core.networks.winograd import use_winograd
@@ -37,8 +36,6 @@ class Generator:
             translator = Translator(shape)
         translator.load_state_dict(self.weights, assign=True)
         use_winograd(translator)
-        if runs_kernels(device):
-            fuse(translator)
         translator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return translator.requires_grad_(False).eval()
 

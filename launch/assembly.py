@@ -12,6 +12,7 @@ from unstyle.core.devices import choose_device, has_bf16, tune_process
 from unstyle.core.engine import Engine, Execution
 from unstyle.core.errors import InputError
 from unstyle.core.generator import Generator
+from unstyle.core.kernels import fuse, runs_kernels
 from unstyle.core.method import Batch, Stream, Task
 from unstyle.core.methods import find_method
 from unstyle.core.networks.backbones import find_backbone
@@ -68,6 +69,8 @@ class Assembly:
         )
         if job.generator and not job.bank:
             translator = Generator.load(job.generator.model).translator(execution.device)
+            if execution.replay and runs_kernels(execution.device):
+                fuse(translator)
             draw = partial(translator.at_random, count=settings.method.translations, view=view)
             task = replace(task, translations=lambda batch: draw(batch.images))
         method = find_method(job.method)(task, settings.method)

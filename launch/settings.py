@@ -48,7 +48,7 @@ class Settings(Options):
     decoder: Literal["auto", "dali", "torchvision"] = "auto"
     zero_stage: int | None = bounded(None, ge=0, le=2)
     compile: bool = False
-    replay: bool = True
+    replay: bool = False
     cache_gb: float = bounded(4.0, ge=0, le=10**6)
     checkpoint_every: int = bounded(250, ge=1)
     keep_checkpoints: int = bounded(2, ge=1)

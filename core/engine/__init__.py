@@ -27,7 +27,7 @@ class Execution:
     zero_stage: int | None = None  # None: one process, with nothing to shard or to average
     bf16: bool = False
     compile: bool = False
-    replay: bool = True  # where the device, the method and `zero_stage` allow it
+    replay: bool = False  # where the device, the method and `zero_stage` allow it
 
 
 class Engine:

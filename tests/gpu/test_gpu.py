@@ -56,8 +56,8 @@ def test_decoding_and_augmentation_agree_with_the_cpu(decoder):
     torch.testing.assert_close(coloured, to_network_input(on_cpu, view, changes), atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("zero_stage", [None, 2])
-def test_the_engine_agrees_with_the_cpu(zero_stage, monkeypatch):
+@pytest.mark.parametrize(("zero_stage", "replay"), [(None, False), (None, True), (2, False)])
+def test_the_engine_agrees_with_the_cpu(zero_stage, replay, monkeypatch):
     if zero_stage:
         pytest.importorskip("deepspeed")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
@@ -70,23 +70,25 @@ def test_the_engine_agrees_with_the_cpu(zero_stage, monkeypatch):
     on_cpu.load_state_dict(cases.sagnet().state_dict())
     on_gpu = copy.deepcopy(on_cpu)
     cases.advance(cases.engine_for(on_cpu), [1, 2, 3])
-    cases.advance(cases.engine_for(on_gpu, zero_stage, device=GPU), [1, 2, 3])
+    cases.advance(cases.engine_for(on_gpu, zero_stage, device=GPU, replay=replay), [1, 2, 3])
     assert cases.largest_gap(on_cpu.parameters(), (p.cpu() for p in on_gpu.parameters())) < 1e-4
 
 
-def test_the_gan_agrees_with_the_cpu(monkeypatch):
+@pytest.mark.parametrize("replay", [False, True])
+def test_the_gan_agrees_with_the_cpu(replay, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(cstargan, "draw_latents", lambda own: own.new_ones(len(own), 16).float())
     on_cpu, on_gpu, in_bf16 = gan(), gan(), gan()
     expected = cases.engine_for(on_cpu).step(gan_batches(1), 1)
-    cases.engine_for(on_gpu, device=GPU).step(gan_batches(1, device=GPU), 1)
+    cases.engine_for(on_gpu, device=GPU, replay=replay).step(gan_batches(1, device=GPU), 1)
     for name in on_cpu.groups():
         start, ours, theirs = (
             torch.cat([p.cpu().flatten() for p in own.groups()[name].parameters])
             for own in (in_bf16, on_gpu, on_cpu)
         )
         assert (ours - theirs).norm() < 0.02 * (theirs - start).norm(), name
-    rough = cases.engine_for(in_bf16, device=GPU, bf16=True).step(gan_batches(1, device=GPU), 1)
+    engine = cases.engine_for(in_bf16, device=GPU, bf16=True, replay=replay)
+    rough = engine.step(gan_batches(1, device=GPU), 1)
     for key in (key for key in expected if key.startswith("loss/")):
         assert rough[key].item() == pytest.approx(expected[key].item(), rel=0.1, abs=0.02), key
 
@@ -114,7 +116,7 @@ def assert_replays_take_the_same_steps(build, batches, monkeypatch):
     for rehearsals in (1, 8):
         monkeypatch.setattr("unstyle.core.engine.replay._REHEARSALS", rehearsals)
         torch.manual_seed(0)
-        engine = Engine(build(), Execution(GPU), Ranks(), steps=8, seed=0)
+        engine = Engine(build(), Execution(GPU, replay=True), Ranks(), steps=8, seed=0)
         assert engine.replays
         readings = [engine.step(batches(step), step) for step in range(1, 9)]
         outcomes.append((readings, engine.state()))
@@ -150,13 +152,15 @@ def test_on_line_translations_reach_the_classifier_in_bf16():
     )
 
 
-def test_sagnet_learns_in_bf16_from_the_device_cache(decoder, shards, tmp_path):
+@pytest.mark.parametrize("replay", [False, True])
+def test_sagnet_learns_in_bf16_from_the_device_cache(decoder, replay, shards, tmp_path):
     settings = Settings(
         steps=150,
         batch_size=48,
         image_size=32,
         weights="random",
         decoder=decoder,
+        replay=replay,
         method=SagNetSettings(),
     )
     job = Job("sagnet", settings, shards, ["flat", "neon"], "striped", RunFolder(tmp_path))
