@@ -21,7 +21,6 @@ _SETTINGS = {
     "image_size": 32,
     "batch_size": 48,
     "steps": 200,
-    "optimizer.lr": 0.02,
     "augment.min_crop_area": 0.7,
 }
 
