@@ -37,4 +37,4 @@ def test_predicting_waits_for_no_library_that_it_can_do_without(images, tmp_path
     model_of("resnet18").save(file := tmp_path / "model.safetensors")
     script = "import sys, unstyle; list(unstyle.predict(*sys.argv[1:])); print(*sys.modules)"
     imported = succeed([sys.executable, "-c", script, file, images / "flat/star"]).stdout.split()
-    assert not {"torchvision", "sympy", "nvidia.dali", "onnx"} & set(imported)
+    assert not {"torchvision", "torch._dynamo", "sympy", "nvidia.dali", "onnx"} & set(imported)
